@@ -1,0 +1,140 @@
+"""Every setting, in one validated model. Arguments override the environment, which overrides `worktop.toml`."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from worktop.errors import SettingsError
+
+ENV_PREFIX = "WORKTOP_"
+DEFAULT_FILE = "worktop.toml"
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Duration = Annotated[float, Meta(gt=0)] | Annotated[str, Meta(pattern=r"^\d+(\.\d+)?[smhd]?$")]
+"""Seconds, or a text such as "90s", "15m", "24h" or "7d"."""
+
+
+def seconds(duration: float | str) -> float:
+    text = str(duration)
+    unit = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(text[-1])
+    return float(text[:-1]) * unit if unit else float(text)
+
+
+class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ToolRule(_Section, frozen=True):
+    """How one tool's results are treated."""
+
+    shrink: bool = True
+    """False: a result is shown word for word or not at all."""
+    keep_latest: Positive | None = None
+    """All but this many of its results leave the window at the next rewrite."""
+    shelf_life: Duration | None = None
+    """A note marks a result as stale once it is this old."""
+
+
+class Shares(_Section, frozen=True):
+    """Caps, as shares of the room beside the system prompt and tools. What a layer leaves flows to history."""
+
+    digest: Share = 0.4
+    result: Share = 0.5
+    """One tool result, when the model has a tool to read the rest or the result cannot fit."""
+    notes: Share = 0.25
+    """The notes that one call adds."""
+
+
+class Settings(_Section, frozen=True):
+    window: Positive | None = None
+    """Default: the model's own."""
+    reserve: Count | None = None
+    """Tokens left for the reply. Default: the request's own output limit, else a share of the window."""
+    store: str | None = None
+    tokenizer: str | None = None
+    """The path of the model's own `tokenizer.json`."""
+
+    working_size: Count | None = 20_000
+    """Past this many tokens of history, a rewrite happens when it pays. None or 0 turns that off."""
+    keep_turns: Positive | None = None
+    """The latest user turns that a rewrite keeps whole, room permitting. Default: by size."""
+    rewrite_at: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """The share of the room that history may fill before a rewrite."""
+    rewrite_every: Positive | None = None
+    """Rewrite after this many user turns, whatever the size."""
+    shares: Shares = Shares()
+    tools: dict[str, ToolRule] = {}
+
+    compact_json: bool = True
+    label_results: bool = False
+    """Head each result with its tool and arguments, and fence it as external data."""
+    collapse_floods: bool = False
+    """Shorten runs of emoji or of one character in what users type."""
+    reminder: str | None = None
+    """Closes every request: the place for the output format."""
+    cache_markers: bool = True
+    alternate_roles: bool | None = None
+    """Never send two user messages in a row. Default: for the models whose chat templates refuse that."""
+    cache_mb: Positive = 32
+    """Megabytes of stored sessions that the process keeps parsed in memory."""
+
+
+def load_settings(arguments: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> Settings:
+    values: dict[str, Any] = {}
+    path = Path(file or DEFAULT_FILE)
+    sources = {str(path): _from_file(path)} if file or path.is_file() else {}
+    sources |= {f"the environment ({ENV_PREFIX}*)": _from_environment(), "the arguments": _plain(arguments)}
+    for origin, source in sources.items():  # checked one at a time, so that an error can say where to look
+        values = _merged(values, source)
+        settings = _validated(values, origin)
+    return settings
+
+
+def _validated(values: dict[str, Any], origin: str) -> Settings:
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        if unknown := re.search(r"unknown field `(.*?)`", str(error)):
+            names = [name for section in _Section.__subclasses__() for name in section.__struct_fields__]
+            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(unknown[1], names, n=1))
+            raise SettingsError(f"Unknown setting {unknown[1]!r} in {origin}.{hint}") from None
+        raise SettingsError(f"Bad setting in {origin}: {str(error).replace('`$.', '`')}") from None
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"Cannot read the settings in {path}: {error}") from error
+
+
+def _from_environment() -> dict[str, Any]:
+    """WORKTOP_SHARES__DIGEST=0.3 is `shares.digest`."""
+    values: dict[str, Any] = {}
+    for name, text in os.environ.items():
+        if name.startswith(ENV_PREFIX) and text:
+            value: Any = text
+            for part in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
+                value = {part: value}
+            values = _merged(values, value)
+    return values
+
+
+def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in arguments.items()}
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        name: _merged(base[name], value) if isinstance(value, dict) and isinstance(base.get(name), dict) else value
+        for name, value in over.items()
+    }
