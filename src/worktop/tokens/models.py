@@ -73,7 +73,7 @@ def _with_family_rules(model: Model) -> Model:
         return replace(
             model,
             cache_write=1.25,
-            cache_minimum=minimums[max(since for since in minimums if since <= version)],
+            cache_minimum=names.in_force(minimums, version),
             cache_marker="cache_control",
             binds_reasoning=version >= ((5, 5) if tier in ("opus", "sonnet", "haiku") else (5, 1)),
         )

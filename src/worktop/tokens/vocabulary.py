@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
+from typing import Any
 
 from worktop.errors import MissingExtra, SettingsError, WorktopError
 
@@ -96,7 +97,14 @@ def _load_file(path: str, modified: int) -> Count:
     except ImportError as error:
         raise MissingExtra("Counting with a tokenizer.json", "tokenizers") from error
 
-    tokenizer = Tokenizer.from_file(path)
+    tokenizer: Any = Tokenizer.from_file(path)
+    # A file may ask for every text to be cut or padded to one length, which would hide its size.
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer.truncation = tokenizer.padding = None
+        tokenizer = tokenizer.compile()
+    else:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
 
     def count(text: str) -> int:
         if len(text) > _PIECE:
