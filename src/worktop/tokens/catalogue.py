@@ -48,6 +48,8 @@ _PRICED_AT = datetime(2100, 1, 1, 12, tzinfo=UTC)
 
 def look_up(name: str) -> Listing:
     """What is listed for a model, by its maker if possible. An unknown model has an empty listing."""
+    if re.search(r":\d[\d.]{0,4}b\b", name):  # a size tag, as in deepseek-r1:7b, marks a model run locally
+        return Listing()
     bare = names.bare(name)
     if listing := _DASHSCOPE.get(bare.removesuffix("-latest")):
         return listing

@@ -24,7 +24,7 @@ _TASK_BUDGET = 40
 _PRO_MODE = 1500
 
 # Encrypted reasoning is decrypted into the prompt: base64 characters of envelope, and then for each token.
-_OPENAI_SEAL = (1000, 5.2)  # recordings range from 4.8 to 6.3; too low a count is the worse mistake
+_OPENAI_SEAL = (900, 5.2)  # recordings range from 4.8 to 6.3; too low a count is the worse mistake
 _ANTHROPIC_SEAL = (300, 4.7)
 
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
@@ -66,7 +66,11 @@ class Counter:
     def tools(self, tools: list[dict[str, Any]]) -> int:
         """Tokens in the tools' definitions and the provider's instructions on using them."""
         listed = as_list(tools)
-        return self._family.tools + sum(self._tool(tool, 0) for tool in listed) if listed else 0
+        if not listed:
+            return 0
+        loaded = [tool for tool in listed if not as_dict(tool).get("defer_loading")]
+        instructions = self._family.tools + (self._family.deferred_tools if len(loaded) < len(listed) else 0)
+        return instructions + sum(self._tool(tool, 0) for tool in loaded)
 
     def frame(self, request: dict[str, Any]) -> int:
         """Tokens in everything outside the messages and `tools`."""
@@ -139,10 +143,8 @@ class Counter:
                 return math.ceil(layout.audio_second * media.audio_seconds(_source(block)))
             case "document" | "file" | "input_file" | "document_url":
                 return self._file(block, depth)
-            case "tool_reference":
+            case "tool_reference" | "tool_addition":
                 return _REFERENCED_TOOL
-            case "tool_addition":
-                return _ADDED_TOOLS + _REFERENCED_TOOL
             case "additional_tools":
                 return _ADDED_TOOLS + self.tools(as_list(block.get("tools")))
         return self._unknown(block, depth)
@@ -174,19 +176,19 @@ class Counter:
         for key, value in block.items():
             if key in _BOOKKEEPING or value is None or "signature" in str(key):
                 continue
-            if isinstance(value, str) and value.startswith("data:image/"):
-                total += self._family.image.tokens(media.image_size(value), "")
-            elif isinstance(value, str) and _is_blob(str(key), value):
-                total += _sealed(value, _ANTHROPIC_SEAL)
-            else:
+            if not isinstance(value, str) or not _is_blob(str(key), value):
                 total += 1 + self._text(str(key)) + self._content(value, depth)
+            elif media.is_image(value):
+                total += self._family.image.tokens(media.image_size(value), "")
+            elif value.startswith("data:") or "media_type" in block or "mime_type" in block:
+                total += media.other_tokens(value)
+            else:
+                total += _sealed(value, _ANTHROPIC_SEAL)
         return total
 
     def _tool(self, entry: object, depth: int) -> int:
         outer = as_dict(entry)
         tool = as_dict(outer.get("function") or outer.get("custom")) or outer
-        if outer.get("defer_loading"):
-            return 0
         name, description = as_str(tool.get("name")), as_str(tool.get("description"))
         kind = as_str(outer.get("type"))
         if kind == "namespace" and depth == 0:

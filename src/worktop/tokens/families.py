@@ -34,6 +34,8 @@ class Family:
     """The instructions that come with any tools."""
     tool: int = 12
     """The markup around each tool's definition."""
+    deferred_tools: int = 0
+    """Further instructions when some tools are deferred."""
     forced_tool: int = 0
     """Further instructions when a tool must be called."""
     output_schema: int = 0
@@ -93,6 +95,7 @@ _DEEPSEEK = Family(estimates.DEEPSEEK, error=0.08, message=2, call=35, tools=210
 # By a pattern in the name. The first match wins, so a distilled model goes by the base whose vocabulary it keeps.
 _OTHERS = {
     "gpt-oss": replace(_GPT_5, error=0.05, request=66),  # its template has a system prompt of its own
+    "qwen.*coder": Family(estimates.QWEN, error=0.08, tools=210),  # it is taught a longer form of call
     "qwen|qwq": Family(estimates.QWEN, error=0.08),
     "llama": Family(estimates.LLAMA, error=0.08),
     "deepseek-(v4|flash)": replace(_DEEPSEEK, request=82),  # thinking is on by default, and has a preamble
@@ -149,4 +152,5 @@ def _gpt_image(name: str, version: names.Version) -> Patches | Tiles:
 def _claude(tier: str, version: names.Version) -> Family:
     sizes = _SONNET_TOOLS if tier == "sonnet" else _CLAUDE_TOOLS
     optional, forced = names.in_force(sizes, version)
-    return replace(_CLAUDE_4_7 if version >= (4, 7) else _CLAUDE, tools=optional, forced_tool=forced - optional)
+    found = replace(_CLAUDE_4_7 if version >= (4, 7) else _CLAUDE, tools=optional, forced_tool=forced - optional)
+    return replace(found, deferred_tools=88) if version >= (4, 8) else found

@@ -59,15 +59,18 @@ def _squares(size: Size, scale: float, side: int) -> int:
     return math.prod(math.ceil(max(1, round(edge * scale)) / side) for edge in size)
 
 
+def is_image(source: str) -> bool:
+    return _decode(source[:200]).startswith(_RASTER_SIGNATURES)
+
+
 def image_size(source: str) -> Size:
     """Width and height from the header of a data URL or of bare base64, or a typical size."""
-    header = _decode(source[:_HEADER_CHARACTERS])
-    if not header.startswith(_RASTER_SIGNATURES):
+    if not is_image(source):
         return _UNSEEN_IMAGE
     import imagesize  # type: ignore[import-untyped]
 
     try:
-        width, height = imagesize.get(io.BytesIO(header))
+        width, height = imagesize.get(io.BytesIO(_decode(source[:_HEADER_CHARACTERS])))
     except Exception:  # some versions raise on a damaged header, and others answer -1
         return _UNSEEN_IMAGE
     return (width, height) if width > 0 and height > 0 else _UNSEEN_IMAGE
@@ -94,6 +97,11 @@ def file_tokens(source: str, page: int, count: Count) -> int:
             pass
     pages = len(re.findall(rb"/Type\s{0,9}/Page\b", data))  # none if the page list is compressed
     return page * (pages or math.ceil(len(data) / _BYTES_PER_PAGE))
+
+
+def other_tokens(source: str) -> int:
+    """A rough figure for any other medium, as if it were video: 300 tokens for each second at 2 Mbit/s."""
+    return 300 * math.ceil(len(source) * 3 / 4 / 250_000)
 
 
 def _decode(source: str) -> bytes:
