@@ -1,0 +1,104 @@
+"""Anthropic Messages, where calls, results and thinking are blocks inside a message."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from worktop.wire import content
+from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
+
+ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+THINKING = ("thinking", "redacted_thinking")
+STRUCTURE = ("tool_use", "tool_result", *THINKING)
+ANCHORS = ("compaction", "tool_addition", "tool_removal")
+EMPTY = "[empty]"
+
+
+class Anthropic(Wire):
+    api = "anthropic"
+    system_field = "system"
+
+    def _is_system_prompt(self, item: Any) -> bool:
+        return False
+
+    def held_by_provider(self, request: Mapping[str, Any]) -> str | None:
+        return "thread" if request.get("thread") else None
+
+    def view(self, message: Json) -> View:
+        role = role_of(message, ROLES)
+        text, attachments = content.read(message.get("content"), "content", STRUCTURE)
+        blocks = content.parts_of(message.get("content"))
+        kinds = [block.get("type") for block in blocks]
+        calls, results = [], []
+        for at, block in enumerate(blocks):
+            if kinds[at] == "tool_use":
+                call_id, name = (expect(block.get(field), str, f"content[{at}].{field}") for field in ("id", "name"))
+                calls.append(Call(call_id, name, json.dumps(block.get("input", {}), ensure_ascii=False)))
+            elif kinds[at] == "tool_result":
+                output, attached = content.read(block.get("content"), f"content[{at}].content")
+                results.append(Result(expect(block.get("tool_use_id"), str, f"content[{at}].tool_use_id"), output))
+                attachments |= attached
+        answered = [block.get("tool_use_id") for block in blocks]
+        return View(
+            "tool" if results else role,
+            text,
+            calls,
+            results,
+            reasoning=any(kind in THINKING for kind in kinds),
+            attachments=attachments,
+            anchored=any(kind in ANCHORS for kind in kinds),
+            awaits_server=any(b.get("type") == "server_tool_use" and b.get("id") not in answered for b in blocks),
+            untidy=_tidy(blocks, role) != blocks,
+        )
+
+    def _edit(self, message: Json, form: Form) -> Json | None:
+        given = content.rewrite(message.get("content"), form.text, form.no_attachments, structure=STRUCTURE)
+        if isinstance(given, str) and given.strip():
+            return message | {"content": given}
+        blocks, at = [], 0  # a message has calls or results, never both, so one count serves
+        for block in content.parts_of(given):
+            kind = block.get("type")
+            if kind in ("tool_use", "tool_result"):
+                if at not in form.orphans:
+                    blocks.append(_edit_call(block, form, at) if kind == "tool_use" else _edit_result(block, form, at))
+                at += 1
+            elif not (form.no_reasoning and kind in THINKING):
+                blocks.append(block)
+        if not blocks and form.orphans:
+            return None
+        return message | {"content": _tidy(blocks, message["role"])}
+
+    def apply(self, message: Json, form: Form) -> list[Json]:
+        """Stubs join the real results, which must all stand in one message."""
+        applied = super().apply(message, form)
+        said = [one for one in applied if one["role"] != "user"]
+        answers = applied[len(said) :]
+        if len(answers) < 2:
+            return applied
+        blocks = [block for answer in answers for block in content.parts_of(answer["content"])]
+        return [*said, answers[0] | {"content": _tidy(blocks, "user")}]
+
+    def _stub(self, call: Call) -> Json:
+        return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": NO_RESULT}]}
+
+
+def _edit_call(block: Json, form: Form, at: int) -> Json:
+    edited = block | {"id": form.ids.get(at, block["id"])}
+    if at in form.arguments:
+        edited["input"] = json.loads(form.arguments[at])
+    return edited
+
+
+def _edit_result(block: Json, form: Form, at: int) -> Json:
+    edited = block | {"tool_use_id": form.ids.get(at, block["tool_use_id"])}
+    if at in form.results or (form.no_attachments and block.get("content")):
+        edited["content"] = content.rewrite(block.get("content"), form.results.get(at), form.no_attachments)
+    return edited
+
+
+def _tidy(blocks: list[Json], role: str) -> list[Json]:
+    """Results first, no blank text, and no empty turn: the API refuses anything else."""
+    kept = [block for block in blocks if not content.is_text(block) or block["text"].strip()]
+    if not kept and role != "system":
+        return [{"type": "text", "text": EMPTY}]
+    return sorted(kept, key=lambda block: block.get("type") != "tool_result")

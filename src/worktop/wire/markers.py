@@ -1,0 +1,43 @@
+"""Cache markers for Anthropic, which caches nothing without them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from worktop.wire import content
+from worktop.wire.anthropic import THINKING
+from worktop.wire.base import Json
+
+MOST = 4
+EPHEMERAL = {"type": "ephemeral"}
+
+
+def add_markers(request: Json, ends: Iterable[int]) -> None:
+    """Mark the system prompt and the messages at `ends`, the most valuable first. `request` is the engine's own.
+
+    A client's markers stay, and ours then go only after them: a short-lived one may not precede a longer-lived one.
+    """
+    if request.get("cache_control"):
+        return
+    messages = request["messages"]
+    in_messages = [at for at, message in enumerate(messages) for _ in _markers(message.get("content"))]
+    theirs = len(in_messages) + sum(1 for field in ("tools", "system") for _ in _markers(request.get(field)))
+    if not theirs and request.get("system"):
+        request["system"] = _marked(request["system"])
+    ends = [at for at in dict.fromkeys(ends) if at > max(in_messages, default=-1)]
+    for at in ends[: max(MOST - (theirs or 1), 0)]:
+        messages[at] = messages[at] | {"content": _marked(messages[at]["content"])}
+
+
+def _markers(blocks: Any) -> Iterator[Json]:
+    for block in blocks if isinstance(blocks, list | tuple) else ():
+        if isinstance(block, dict):
+            if block.get("cache_control"):
+                yield block
+            yield from _markers(block.get("content"))
+
+
+def _marked(given: Any) -> list[Json]:
+    blocks = content.parts_of(given)
+    if blocks and blocks[-1].get("type") not in THINKING:  # thinking cannot carry a marker
+        blocks[-1] = blocks[-1] | {"cache_control": dict(EPHEMERAL)}
+    return blocks

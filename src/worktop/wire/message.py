@@ -1,0 +1,116 @@
+"""A private copy of one message, with its identity. The limits on size and nesting are enforced here."""
+
+import json
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from worktop.errors import InvalidInput, LimitExceeded
+from worktop.wire.base import Json, View, Wire, kind_of
+from worktop.wire.content import MARKERS, is_text
+
+MAX_MESSAGES = 200_000
+MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+
+T = TypeVar("T")
+
+
+class Message:
+    __slots__ = ("_derived", "_view", "digest", "raw", "wire")
+
+    def __init__(self, wire: Wire, raw: Json, digest: bytes) -> None:
+        self.wire, self.raw, self.digest = wire, raw, digest
+        self._view: View | None = None
+        self._derived: dict[object, Any] = {}
+
+    @classmethod
+    def copy_of(cls, wire: Wire, given: Any, path: str) -> "Message":
+        """Check and copy a caller's message, which may be an SDK's object. Errors start with `path`."""
+        raw = plain_copy(given, path)
+        if not isinstance(raw, dict):
+            raise InvalidInput(f"{path}: expected a message object, got {kind_of(raw)}.")
+        message = cls(wire, raw, identity(raw))
+        try:
+            message._view = wire.view(raw)
+        except InvalidInput as error:
+            raise InvalidInput(f"{path}.{error}") from None
+        return message
+
+    @property
+    def view(self) -> View:
+        if self._view is None:
+            self._view = self.wire.view(self.raw)
+        return self._view
+
+    def derived(self, key: object, compute: Callable[[], T]) -> T:
+        """Something that follows from this message alone, computed once."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        value: T = self._derived[key]
+        return value
+
+
+def _from_sdk(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):  # as the SDKs themselves would send it
+        hidden = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=hidden)
+    raise TypeError(f"{kind_of(value)} is not JSON")
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_from_sdk).encode
+_to_sorted_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+
+
+def encode(value: Any) -> bytes:
+    """JSON that `json.loads` reads back exactly, lone surrogates included."""
+    return _to_json(value).encode("utf-8", "surrogatepass")
+
+
+def plain_copy(value: Any, path: str) -> Any:
+    too_deep = f"{path}: nested more than {MAX_DEPTH} levels deep."
+    try:
+        body = encode(value)
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise LimitExceeded(f"{path}: {len(body):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}.")
+        copy = json.loads(body)
+    except RecursionError:
+        raise LimitExceeded(too_deep) from None
+    except LimitExceeded:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{path}: {error}.") from error
+    if deeper_than(copy, MAX_DEPTH):
+        raise LimitExceeded(too_deep)
+    return copy
+
+
+def deeper_than(value: Any, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth + 1):
+        level = [node for node in level if isinstance(node, dict | list)]
+        if not level:
+            return False
+        level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]
+    return True
+
+
+def identity(raw: Any) -> bytes:
+    """A hash that stays the same when a client moves its cache markers or respells a text as one text part."""
+    return blake2b(_to_sorted_json(_essence(raw)).encode("utf-8", "surrogatepass"), digest_size=12).digest()
+
+
+def _essence(node: Any) -> Any:
+    if isinstance(node, list):
+        parts = [_essence(part) for part in node]
+        lone_text = len(parts) == 1 and isinstance(parts[0], dict) and is_text(parts[0]) and len(parts[0]) == 2
+        return parts[0].get("text", parts) if lone_text else parts
+    if isinstance(node, dict):
+        return {
+            field: _essence(value) if field in ("content", "output") else value
+            for field, value in node.items()
+            if value is not None and field not in MARKERS
+        }
+    return node
