@@ -1,0 +1,72 @@
+"""How much of a window a request may use, and how far its count can be trusted."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from worktop.errors import DoesNotFit, SettingsError
+from worktop.settings import Settings
+from worktop.tokens import Model
+
+OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+RESERVE_SHARE, MOST_RESERVED = 1 / 8, 16_000
+CALIBRATED_ERROR = 0.03
+
+
+class Budget(NamedTuple):
+    window: int
+    reserve: int
+    margin: int
+    """Kept free in case the count is too low."""
+    scale: float
+    """The provider's tokens for each one that we count."""
+
+    @property
+    def limit(self) -> int:
+        """The most that a request may be, by our own count."""
+        return int((self.window - self.reserve - self.margin) / self.scale)
+
+    def room(self, system: int, tools: int) -> int:
+        """What the system prompt and the tools leave."""
+        if system > self.limit:
+            raise DoesNotFit("the system prompt", system, self.limit, "Shorten it, or raise window or lower reserve.")
+        if system + tools > self.limit:
+            raise DoesNotFit("the tool schemas", tools, self.limit - system, "Offer fewer tools, or raise window.")
+        return self.limit - system - tools
+
+
+class Calibration(NamedTuple):
+    """Our counts beside those that a provider reported, the latest weighing most."""
+
+    counted: int = 0
+    reported: int = 0
+
+    @property
+    def scale(self) -> float:
+        prior = 200  # tokens: a tiny request says more about overhead than about the vocabulary
+        return round((self.reported + prior) / (self.counted + prior), 3)
+
+    @property
+    def settled(self) -> bool:
+        return self.counted >= 2000
+
+    def after(self, counted: int, reported: int) -> "Calibration":
+        if not 1 / 3 < reported / counted < 3:  # the provider counted something that was not in the request
+            return self
+        return Calibration(self.counted // 2 + counted, self.reported // 2 + reported)
+
+
+def budget(
+    request: Mapping[str, Any], settings: Settings, window: int | None, model: Model, error: float, known: Calibration
+) -> Budget:
+    window = window or settings.window or model.window
+    if window is None:
+        raise SettingsError(f"The window of model {model.name!r} is not known. Give it as window=, or --window.")
+    reserve = settings.reserve
+    if reserve is None:
+        asked = next((request[field] for field in OUTPUT_LIMITS if type(request.get(field)) is int), -1)
+        reserve = asked if asked > 0 else min(int(window * RESERVE_SHARE), MOST_RESERVED)
+    if reserve >= window:
+        raise DoesNotFit("the reply", reserve, window, "Lower the request's output limit or reserve, or raise window.")
+    reserve = max(reserve, window - (model.max_input or window))
+    error = min(error, CALIBRATED_ERROR) if known.settled else error
+    return Budget(window, reserve, round((window - reserve) * error / (1 + error)), known.scale)

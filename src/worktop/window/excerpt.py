@@ -1,0 +1,131 @@
+"""The part of a long text that is most worth a given number of tokens, by its kind and by what was asked.
+
+What is shown is word for word, in its own order, with a mark wherever something is missing.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from worktop.window import records
+from worktop.window.lines import facts, segments, words
+from worktop.window.text import well_formed
+
+GAP_TOKENS = 5
+MOST_CANDIDATES = 5_000
+
+_TROUBLE = re.compile(r"(?i:error|exception|fail|fatal|panic|denied|caused by)|错误|异常|失败")
+_FRAME = re.compile(r'\s+(?:File ".*", line \d|at \S+.*:\d)')
+_DEFINITION = re.compile(r"[\s\d:]*(?:#{1,4} |(?:export |pub |async )*(?:def|class|func|fn|function|interface) )")
+
+
+def excerpt(text: str, limit: int, count: Callable[[str], int], asked: str, original: str) -> str:
+    """`text` within `limit` tokens. `original` says where the whole of it is."""
+    if len(text) < 20 * limit and count(text) <= limit:
+        return text
+    lines, parents = _lines(text)
+    order = _by_worth(lines, asked)
+    budget = limit - count(_mark(len(lines), len(lines), original))
+    while True:
+        chosen = _choose(order, lines, parents, budget, count)
+        shown = "".join(_with_gaps(lines, chosen)) + _mark(len(chosen), len(lines), original)
+        if not chosen or (over := count(shown) - limit) <= 0:
+            return shown
+        budget -= over + budget // 50
+
+
+def _mark(shown: int, total: int, original: str) -> str:
+    return f"[Excerpt: {shown} of {total} lines; {original}]"
+
+
+def _lines(text: str) -> tuple[list[str], list[int | None]]:
+    """The lines, and for each the line that it needs beside it."""
+    rows = records.rows_of(text) if "\n" not in text.strip() else None
+    if rows is None:
+        lines = segments(text)
+        return lines, [None] * len(lines)
+    lines, parents, starts = [], list[int | None](), []
+    for row in rows:
+        starts.append(len(lines))
+        for at, segment in enumerate(segments(well_formed(row.text) + "\n")):
+            lines.append(segment)
+            parents.append(starts[-1] if at else None if row.parent is None else starts[row.parent])
+    return lines, parents
+
+
+def _by_worth(lines: list[str], asked: str) -> list[int]:
+    """Line numbers, the most useful first."""
+    wanted = words(asked)
+    matches = [wanted.intersection(words(line)) for line in lines]
+    lines_with = Counter(term for terms in matches for term in terms)
+    rarity = {term: math.log(len(lines) / n) ** 2 for term, n in lines_with.items()}
+    relevance = [sum([rarity[term] for term in terms]) for terms in matches]
+    best = max(relevance, default=0) or 1
+
+    worth, kinds_seen, known = [], set(), set[str]()
+    for at, line in enumerate(lines):
+        from_end = len(lines) - 1 - at
+        value = 2 / (1 + at / 20) + 1.5 / (1 + from_end / 5) + 3 * relevance[at] / best
+        kind = line.translate(_NO_DIGITS)
+        if kind in kinds_seen:  # a log says the same thing many times over
+            value *= 0.3 if relevance[at] < best else 1
+        elif _TROUBLE.search(line):
+            value += 2
+        elif _DEFINITION.match(line):
+            value += 0.7
+        if new := facts(line) - known:
+            value += 0.3
+            known |= new
+        kinds_seen.add(kind)
+        worth.append(value)
+    _favour_causes(lines, worth)
+    # A line is read with its neighbours, so they share in its worth.
+    for at in range(1, len(worth)):
+        worth[at] = max(worth[at], worth[at - 1] * 0.7)
+    for at in range(len(worth) - 2, -1, -1):
+        worth[at] = max(worth[at], worth[at + 1] * 0.5)
+    return sorted(range(len(lines)), key=worth.__getitem__, reverse=True)[:MOST_CANDIDATES]
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def _favour_causes(lines: list[str], worth: list[float]) -> None:
+    """Of a stack trace, only the frames next to an error's own line are worth much."""
+    frames = [at for at, line in enumerate(lines) if _FRAME.match(line)]
+    for at in frames if len(frames) > 4 else ():
+        near_cause = any(_TROUBLE.search(line) and not line[0].isspace() for line in lines[max(at - 2, 0) : at + 4])
+        for own in range(at, min(at + 2, len(lines))):  # Python prints the source line under its frame
+            if lines[own][0].isspace():
+                worth[own] = worth[own] + 2 if near_cause else 0
+
+
+def _choose(
+    order: list[int], lines: list[str], parents: list[int | None], budget: int, count: Callable[[str], int]
+) -> set[int]:
+    chosen: set[int] = set()
+    for at in order:
+        if budget <= GAP_TOKENS:
+            break
+        needed, line = [], at
+        while line is not None and line not in chosen:
+            needed.append(line)
+            line = parents[line]  # type: ignore[assignment]
+        gaps = sum(1 - (one - 1 in chosen or one == 0) - (one + 1 in chosen) for one in needed)
+        if (cost := sum(count(lines[one]) for one in needed) + gaps * GAP_TOKENS) <= budget:
+            chosen.update(needed)
+            budget -= cost
+    return chosen
+
+
+def _with_gaps(lines: list[str], chosen: set[int]) -> Iterator[str]:
+    last, ends_line = -1, True
+    for at in [*sorted(chosen), len(lines)] if chosen else ():
+        if not ends_line and (at > last + 1 or at == len(lines)):
+            yield "\n"
+        if at > last + 1:
+            yield f"[…{at - last - 1}]\n"
+        if at < len(lines):
+            yield lines[at]
+            last, ends_line = at, lines[at].endswith("\n")

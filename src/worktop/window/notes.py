@@ -1,0 +1,63 @@
+"""What a call adds beside the history: notes, which stay until the next rewrite, and instructions, which do not."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from worktop.settings import seconds
+from worktop.window.excerpt import excerpt
+from worktop.window.history import end_of_turns, exchange_at, pair
+from worktop.window.scene import Piece, Scene
+from worktop.window.text import call_label, fenced, well_formed
+
+
+def application_notes(scene: Scene, texts: Sequence[str]) -> list[Piece]:
+    """The caller's notes, each within an equal part of the notes' share."""
+    limit = int(scene.room * scene.settings.shares.notes) // max(len(texts), 1)
+    shown = (excerpt(well_formed(text), limit, scene.counter.text, "", "from a longer note") for text in texts)
+    return [scene.said("notes", len(scene.entries) - 1, fenced(text, "the application")) for text in shown]
+
+
+def closing_instructions(scene: Scene, instructions: str | None) -> list[Piece]:
+    text = "\n".join(part for part in (instructions, scene.settings.reminder) if part)
+    if not text:
+        return []
+    # Where reasoning is bound to the prefix, instructions may have to stay, so they say which turn they are for.
+    request = next((entry for entry in reversed(scene.entries) if entry.asks), None)
+    turn = f"the turn that began at {request.handle()}" if scene.model.binds_reasoning and request else "this reply"
+    return [scene.said("instructions", len(scene.entries) - 1, well_formed(f"[Instructions for {turn} only]\n{text}"))]
+
+
+def stale_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
+    """A note for each result on show, or quoted, that has outlived its tool's shelf life."""
+    if not any(rule.shelf_life for rule in scene.settings.tools.values()):
+        return []
+    places = sorted({at for piece in pieces for at in (piece.quotes if piece.text else (piece.at,))})
+    return [scene.said("notes", len(scene.entries) - 1, text) for at in places for text in _stale(scene, at)]
+
+
+def _stale(scene: Scene, at: int) -> Iterator[str]:
+    entry = scene.entries[at]
+    for answer in pair(scene.entries, exchange_at(scene.entries, at))[0] if entry.view.results else ():
+        life = scene.rule(answer.call).shelf_life
+        if answer.at == at and answer.call and life and scene.now - entry.time > seconds(life):
+            then = datetime.fromtimestamp(entry.time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+            label = f"{call_label(answer.call, 80)} ({entry.handle(answer.result)})"
+            yield f"[Stale: the result of {label} dates from {then}. Fetch it again before relying on it.]"
+
+
+def with_additions(scene: Scene, pieces: list[Piece], notes: list[Piece], instructions: list[Piece]) -> list[Piece]:
+    """Notes go just ahead of a new request, or else last, and instructions after them. Nothing is said twice."""
+    said = {piece.text for piece in pieces if piece.text} if notes or instructions else set()
+    notes = list({note.text: note for note in notes if note.text not in said}.values())
+    instructions = [piece for piece in instructions if piece.text not in said]
+    if not notes and not instructions:
+        return pieces
+    entries, stop = scene.entries, end_of_turns(scene.entries)
+    last = exchange_at(entries, stop - 1) if stop else range(0)
+    if any(entries[at].view.awaits_server for at in last):
+        return pieces
+    if last and entries[last[-1]].view.role == "assistant" and not entries[last[-1]].view.calls:
+        stop = last.start  # a reply for the model to continue stays last
+    end = next((i for i, piece in enumerate(pieces) if piece.text is None and piece.at >= stop), len(pieces))
+    before = end - (end > 0 and pieces[end - 1].text is None and entries[pieces[end - 1].at].asks)
+    return [*pieces[:before], *notes, *pieces[before:end], *instructions, *pieces[end:]]

@@ -1,0 +1,174 @@
+"""One call's plan: the last one with the new messages added to its end, unless a rewrite is due.
+
+A rewrite breaks the provider's cache. Where the model binds reasoning to the prefix, it also voids all reasoning.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from worktop.errors import DoesNotFit
+from worktop.window import notes as additions
+from worktop.window import rewrite as rewriting
+from worktop.window.history import Entry, continues, end_of_turns, exchange_at, exchanges, latest_request
+from worktop.window.scene import Piece, Scene, size
+from worktop.window.shaping import Shaper
+
+TOO_LARGE = "the request would not fit"
+LONGEST_HORIZON = 100  # calls
+
+
+class Prior(NamedTuple):
+    """The last call on the branch that this history follows."""
+
+    pieces: Sequence[Piece] = ()
+    entries: Sequence[Entry] = ()
+    shared: int = 0
+    """How many of its entries this history starts with."""
+    rewritten_at: int = 0
+    """The length of the history at its last rewrite."""
+    outdated: str | None = None
+    """Why its pieces cannot be used again."""
+    reframed: str | None = None
+    """What has changed ahead of its pieces, which loses the cache."""
+
+
+class Plan(NamedTuple):
+    pieces: list[Piece]
+    rewrite: str | None
+    """Why the window was rewritten, if it was."""
+
+
+def plan(scene: Scene, prior: Prior, notes: Sequence[str] = (), instructions: str | None = None) -> Plan:
+    fresh, closing = additions.application_notes(scene, notes), additions.closing_instructions(scene, instructions)
+    if size(closing) > scene.room:
+        raise DoesNotFit("the instructions", size(closing), scene.room, "Shorten them, or raise window.")
+
+    def finished(pieces: list[Piece], notes: list[Piece]) -> list[Piece]:
+        return additions.with_additions(scene, pieces, notes + additions.stale_notes(scene, pieces), closing)
+
+    def rewritten(keep_from: int | None = None) -> list[Piece]:
+        # This turn's notes outlive a rewrite in mid-turn, unless it is one that withdraws something.
+        turn, room = latest_request(scene.entries) or 0, scene.room - size(closing)
+        kept = [p for p in prior.pieces if p.layer == "notes" and turn <= p.at < prior.shared and not prior.outdated]
+        kept = [*fresh, *kept] if size(fresh + kept) <= room * scene.settings.shares.notes else fresh
+        pieces = rewriting.rewrite(scene, room - size(kept), keep_from) if scene.entries else []
+        pieces = additions.with_additions(scene, pieces, kept, [])
+        stale = additions.stale_notes(scene, pieces)
+        while size(pieces) + size(stale) > room and stale:
+            stale.pop(0)
+        return additions.with_additions(scene, pieces, stale, closing)
+
+    pieces, reason = _extended(scene, prior)
+    if reason == TOO_LARGE:
+        return Plan(rewritten(), reason)
+    pieces = rewritten(keep_from=_cut(prior)) if reason else finished(pieces, fresh)
+    if size(pieces) > scene.room:
+        return Plan(rewritten(), TOO_LARGE)
+    reason = reason or prior.reframed
+    if due := _due(scene, prior, pieces, cached=not reason):
+        smaller = rewritten(keep_from=_latest_turns(scene) if due == "turns" else None)
+        if size(smaller) < size(pieces):
+            return Plan(smaller, reason or _DUE[due])
+    return Plan(pieces, reason)
+
+
+_DUE = {
+    "turns": "it was due by the number of turns",
+    "fill": "history reached the fill set for a rewrite",
+    "size": "history outgrew its working size, and a rewrite pays",
+}
+
+
+def _cut(prior: Prior) -> int:
+    """Where the prior plan's recent exchanges begin, if this history still has them."""
+    cut = next((piece.at for piece in prior.pieces if piece.layer == "history"), 0)
+    return cut if cut < prior.shared else 0
+
+
+def _latest_turns(scene: Scene) -> int | None:
+    return None if scene.settings.keep_turns else latest_request(scene.entries)
+
+
+def _extended(scene: Scene, prior: Prior) -> tuple[list[Piece], str | None]:
+    """The prior pieces that still stand and the new messages after them; or else why there must be a rewrite."""
+    entries, start = scene.entries, prior.shared
+    if prior.outdated:
+        return [], prior.outdated
+    if start and (continues(entries, start) or continues(prior.entries, start)):
+        last = exchange_at(entries, start - 1).start
+        if any(entry.view.calls for entry in entries[last:start]):  # their results have changed, so pair them again
+            start = last
+    if sum(map(scene.tokens, entries[start:])) > 4 * scene.room and len(entries) - start > 100:
+        return [], TOO_LARGE  # no need to shape what will not be shown
+
+    bound = scene.model.binds_reasoning
+    reasoned = max((at for at in range(start, len(entries)) if entries[at].view.reasoning), default=-1) if bound else -1
+    stop = next((i for i, piece in enumerate(prior.pieces) if piece.at >= start), len(prior.pieces))
+    pieces = list(prior.pieces[:stop])
+    if pieces and pieces[-1].at == start - 1 and reasoned < 0:  # instructions stay only under reasoning bound to them
+        pieces = [piece for piece in pieces if piece.layer != "instructions" or piece.at < start - 1]
+    if start < len(prior.entries) and (reasoned >= 0 or not _still_serves(scene, prior, pieces, start)):
+        return [], "the history was edited"
+    if bound and prior.reframed and (reasoned >= 0 or any(_shows_reasoning(scene, piece) for piece in pieces)):
+        return [], prior.reframed
+
+    shaper = Shaper(scene, pieces)
+    for span in exchanges(entries, start, len(entries)):
+        shaped = shaper.shape(span, verbatim=span.stop <= reasoned)
+        if any(piece.form and piece.at < reasoned for piece in shaped):
+            return [], "the history had to be mended ahead of signed reasoning"
+        shaper.remember(shaped)
+        pieces += shaped
+    return pieces, None
+
+
+def _shows_reasoning(scene: Scene, piece: Piece) -> bool:
+    return (
+        piece.text is None and scene.entries[piece.at].view.reasoning and not (piece.form and piece.form.no_reasoning)
+    )
+
+
+def _still_serves(scene: Scene, prior: Prior, pieces: list[Piece], start: int) -> bool:
+    """Whether what is left of a plan after an edit at `start` still shows all that it must."""
+    if all(piece.layer != "digest" for piece in prior.pieces):
+        return True
+    if any(piece.at >= start for piece in prior.pieces if piece.layer in ("digest", "pinned")):
+        return False
+    shown = {piece.at for piece in pieces if piece.text is None}
+    needed = (latest_request(scene.entries), end_of_turns(scene.entries) - 1)
+    return all(at is None or at >= start or at in shown for at in needed)
+
+
+def _due(scene: Scene, prior: Prior, pieces: list[Piece], cached: bool) -> str | None:
+    """Why to rewrite although the request fits."""
+    settings, entries, total = scene.settings, scene.entries, size(pieces)
+    if not entries or len(entries) == prior.shared:  # a repeated call gets the same request
+        return None
+    if scene.model.binds_reasoning and not entries[end_of_turns(entries) - 1].asks:
+        since = latest_request(entries) or 0
+        if any(piece.at >= since and _shows_reasoning(scene, piece) for piece in pieces):
+            return None
+    if settings.rewrite_every and sum(entry.asks for entry in entries[prior.rewritten_at :]) >= settings.rewrite_every:
+        return "turns"
+    full, large = total > scene.room * settings.rewrite_at, total > (settings.working_size or total)
+    if not full and not large:
+        return None
+    held = {at for one in rewriting.essentials(scene) for at in one.span}
+    fixed = size(piece for piece in pieces if piece.text is None and piece.at in held)
+    after = rewriting.space(scene, scene.room - fixed) * (settings.shares.digest + rewriting.RECENT_SHARE)
+    if full and total - fixed > after:
+        return "fill"
+    if large and total - fixed > (settings.working_size or 0) and (not cached or _pays(scene, total - fixed, after)):
+        return "size"
+    return None
+
+
+def _pays(scene: Scene, before: int, after: float) -> bool:
+    """Whether reading less on the calls to come outweighs writing the cache again once.
+
+    A conversation is expected to go on for about as long as it has lasted.
+    """
+    calls = min(len(scene.entries) / 2, LONGEST_HORIZON)
+    return (before - after) * scene.model.cache_read * calls > after * (
+        scene.model.cache_write - scene.model.cache_read
+    )

@@ -1,0 +1,145 @@
+"""JSON as labelled text and tables, with nothing lost.
+
+    order: A17
+    address: {city: Hangzhou, zip: "310000"}
+    items (2 rows): sku | price | options.colour
+    K-1 | 12.50 | red
+    K-2 | 8.00 | blue
+
+Numbers keep their digits. A string is quoted only where it could be misread.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+INLINE_WIDTH = 200
+MAX_DEPTH = 40
+
+_MISREAD = re.compile(
+    r"""^$ | ^[\s"-] | [\s:]$                                         # an edge that would be lost
+      | [\x00-\x1f\x85\u2028\u2029|{}\[\]] | [,:]\                    # our own punctuation
+      | ^(?:true|false|null|NaN|Infinity|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)$  # another type""",
+    re.VERBOSE,
+)
+
+
+class Row(NamedTuple):
+    text: str
+    parent: int | None
+    """The row that this one means little without: its table's header, or the key above it."""
+
+
+class _Literal(str):
+    """A number, as it was written."""
+
+
+def rows_of(text: str) -> list[Row] | None:
+    """None unless `text` is a JSON object or array."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return None
+    rows: list[Row] = []
+    try:
+        value = json.loads(
+            text, parse_int=_Literal, parse_float=_Literal, parse_constant=_Literal, object_pairs_hook=_object
+        )
+        _write(rows, "", value, 0, None)
+    except (ValueError, RecursionError):
+        return None
+    return rows
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("a repeated key would be lost")
+    return fields
+
+
+def _write(rows: list[Row], label: str, value: Any, depth: int, parent: int | None) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError("too deep to read as text")
+    indent = " " * max(depth - 1, 0)
+    if table := _table(value):
+        header, lines = table
+        rows.append(Row(f"{indent}{label} {header}" if label else header, parent))
+        parent = len(rows) - 1
+        rows.extend(Row(indent + line, parent) for line in lines)
+        return
+    lead = indent + {"": "", "-": "- "}.get(label, f"{label}: ")
+    inline = _inline(value, INLINE_WIDTH if isinstance(value, dict | list) and value else None)
+    if inline is not None and (label or not isinstance(value, dict) or not value):
+        rows.append(Row(lead + inline, parent))
+        return
+    if label:
+        rows.append(Row(lead.rstrip(), parent))
+        parent = len(rows) - 1
+    for key, child in value.items() if isinstance(value, dict) else ((None, child) for child in value):
+        _write(rows, "-" if key is None else _key(key), child, depth + 1, parent)
+
+
+def _inline(value: Any, width: int | None = None) -> str | None:
+    """The value on one line, or None if that is wider than `width`. A list of plain values is never too wide."""
+    if isinstance(value, list) and not any(isinstance(child, dict | list) for child in value):
+        width = None
+    text = ""
+    for part in _parts(value):
+        text += part
+        if width and len(text) > width:
+            return None
+    return text
+
+
+def _parts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield "{"
+        for at, (key, child) in enumerate(value.items()):
+            yield f"{', ' if at else ''}{_key(key)}: "
+            yield from _parts(child)
+        yield "}"
+    elif isinstance(value, list):
+        yield "["
+        for at, child in enumerate(value):
+            yield ", " if at else ""
+            yield from _parts(child)
+        yield "]"
+    elif isinstance(value, _Literal) or (isinstance(value, str) and not _MISREAD.search(value)):
+        yield value
+    else:
+        yield json.dumps(value, ensure_ascii=False)
+
+
+def _key(key: str) -> str:
+    """A key is always a string, so digits need no quotes. A dot does: it joins a table's nested columns."""
+    return key if key.isalnum() or not ("." in key or _MISREAD.search(key)) else json.dumps(key, ensure_ascii=False)
+
+
+def _table(value: Any) -> tuple[str, list[str]] | None:
+    """A header and lines, if `value` is a list or map of objects that all have the same keys."""
+    records = list(value.values()) if isinstance(value, dict) else value
+    if not isinstance(records, list) or len(records) < 2 or not _uniform(records):
+        return None
+    columns, shape = _columns(records), f"{len(records)} rows"
+    if isinstance(value, dict):
+        keys = [_inline(key) for key in value]
+        keyed_by = next((name for name, cells in columns if cells == keys), None)
+        shape += f" by {keyed_by or 'key'}"
+        columns = columns if keyed_by else [("key", keys), *columns]
+    header = f"({shape}): {' | '.join(name for name, _ in columns)}"
+    return header, [" | ".join(map(str, cells)) for cells in zip(*(cells for _, cells in columns), strict=True)]
+
+
+def _uniform(records: list[Any]) -> bool:
+    return all(isinstance(record, dict) and record and record.keys() == records[0].keys() for record in records)
+
+
+def _columns(records: list[dict[str, Any]], prefix: str = "") -> list[tuple[str, list[str | None]]]:
+    columns = []
+    for key in records[0]:
+        cells = [record[key] for record in records]
+        if _uniform(cells):
+            columns += _columns(cells, f"{prefix}{_key(key)}.")
+        else:
+            columns.append((prefix + _key(key), [_inline(cell) for cell in cells]))
+    return columns

@@ -1,0 +1,60 @@
+"""Turning a plan into the request that is sent."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from worktop.window.history import Entry
+from worktop.window.scene import Piece
+from worktop.wire import Json, Wire
+from worktop.wire.chat import alternating
+from worktop.wire.markers import add_markers
+
+
+def messages_of(wire: Wire, piece: Piece, entries: Sequence[Entry], given: Sequence[Json]) -> list[Json]:
+    if piece.text is not None:
+        return [wire.user_message(piece.text)]
+    entry = entries[piece.at]
+    message = given[piece.at]
+    if entry.message is not entry.original or message is entry.original.raw:  # the log's own is never handed out
+        message = copy.deepcopy(entry.message.raw)
+    return wire.apply(message, piece.form) if piece.form else [message]
+
+
+def render(
+    wire: Wire,
+    request: Mapping[str, Any],
+    system: list[Any],
+    pieces: Sequence[Piece],
+    entries: Sequence[Entry],
+    given: Sequence[Json],
+    *,
+    alternate: bool = False,
+    marked_from: int | None = None,
+) -> Json:
+    """`request` with the plan as its messages. Those shown unchanged are the objects in `given`.
+
+    `marked_from` asks for cache markers, and is the number of pieces that the last call cached.
+    """
+    messages, ends = list(system), []
+    for piece in pieces:
+        messages += messages_of(wire, piece, entries, given)
+        ends.append(len(messages) - 1)
+    if alternate:
+        messages = alternating(messages)
+    fitted = dict(request)
+    if isinstance(request.get(wire.field), list | tuple) or messages != wire.items(request):
+        fitted[wire.field] = messages  # a Responses input that was a string stays one while it can
+    if marked_from is not None:
+        add_markers(fitted, [ends[at] for at in _worth_marking(pieces, marked_from) if ends[at] >= 0])
+    return fitted
+
+
+def _worth_marking(pieces: Sequence[Piece], cached: int) -> list[int]:
+    """The end of what will be sent again; the end of the last call, which may lie too far back for the provider to
+    find by itself; and the end of what outlives a rewrite."""
+    lasting = len(pieces)
+    while lasting and pieces[lasting - 1].layer == "instructions":
+        lasting -= 1
+    pinned = next((at for at, piece in enumerate(pieces) if piece.layer != "pinned"), 0)
+    return [end - 1 for end in (lasting, cached if lasting - cached > 5 else 0, pinned) if end]

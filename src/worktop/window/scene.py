@@ -1,0 +1,73 @@
+"""What a plan is made from (`Scene`), and what it is made of (`Piece`)."""
+
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from worktop.settings import Settings, ToolRule
+from worktop.tokens import Counter, Model
+from worktop.window.history import Entry
+from worktop.wire import Call, Form, Wire
+
+Layer = Literal["pinned", "digest", "history", "notes", "instructions"]
+
+_DEFAULT_RULE = ToolRule()
+
+
+class Piece(msgspec.Struct, array_like=True, omit_defaults=True):
+    """One thing in the window: a message of the history in some form, or a text of ours. A plan is a list of them."""
+
+    layer: Layer
+    at: int
+    """The message's place in the history. For a text, the latest place that it depends on."""
+    tokens: int
+    form: Form | None = None
+    text: str | None = None
+    quotes: tuple[int, ...] = ()
+    """The places of the messages that a text draws on."""
+
+
+def size(pieces: Iterable[Piece]) -> int:
+    return sum([piece.tokens for piece in pieces])
+
+
+@dataclass(slots=True)
+class Scene:
+    entries: Sequence[Entry]
+    wire: Wire
+    model: Model
+    counter: Counter
+    counter_name: str
+    settings: Settings
+    room: int
+    """Tokens that the pieces may take."""
+    now: float
+    pins: Set[int] = frozenset()
+    """Entry numbers."""
+    reader: str | None = None
+    """The name of a tool in the request with which the model can open a handle."""
+
+    def tokens(self, entry: Entry) -> int:
+        if entry.counted_by != self.counter_name:
+            entry.tokens, entry.counted_by = self.counter.message(entry.message.raw), self.counter_name
+        return entry.tokens
+
+    def rule(self, call: Call | None) -> ToolRule:
+        return self.settings.tools.get(call.name, _DEFAULT_RULE) if call else _DEFAULT_RULE
+
+    def shown(self, at: int, form: Form | None = None) -> Piece:
+        """A message of the history as a piece."""
+        entry = self.entries[at]
+        if form is None or not form.why:
+            return Piece("history", at, self.tokens(entry))
+        tokens = entry.message.derived(
+            (self.counter_name, hash(msgspec.msgpack.encode(form))),
+            lambda: sum(map(self.counter.message, self.wire.apply(entry.message.raw, form))),
+        )
+        return Piece("history", at, tokens, form)
+
+    def said(self, layer: Layer, at: int, text: str, quotes: tuple[int, ...] = ()) -> Piece:
+        """A text of ours as a piece."""
+        return Piece(layer, at, self.counter.message(self.wire.user_message(text)), text=text, quotes=quotes)

@@ -1,0 +1,142 @@
+"""Cutting an exchange down to a size. The longest texts give way first, and every cut is marked."""
+
+import copy
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from worktop.window.excerpt import excerpt
+from worktop.window.history import Answer, latest_request, pair
+from worktop.window.scene import Piece, Scene, size
+from worktop.window.text import clip, fenced, original_at, well_formed
+from worktop.wire import Form
+
+SMALLEST = 30  # tokens: a mark and a few words
+
+
+class _Part(NamedTuple):
+    """A text that can be cut."""
+
+    at: int
+    tokens: int
+    cut: Callable[[Form, int], None]
+
+
+def squeeze(scene: Scene, pieces: list[Piece], limit: int) -> list[Piece]:
+    """One exchange's pieces within `limit` tokens, or as near to it as they go."""
+    span = range(pieces[0].at, pieces[-1].at + 1)
+    if size(pieces) <= limit or any(scene.entries[at].view.anchored for at in span):
+        return pieces
+    squeezed = _cut_texts(scene, pieces, limit)
+    # The latest request keeps its attachments: an answer given without them would be wrong.
+    if size(squeezed) > limit and span.start != latest_request(scene.entries):
+        squeezed = _cut_texts(scene, [_without_attachments(scene, piece) for piece in pieces], limit)
+    return squeezed
+
+
+def excerpt_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
+    entry = scene.entries[answer.at]
+    given = well_formed(entry.view.results[answer.result].text)
+    if scene.counter.text(form.results.get(answer.result, given)) > limit:
+        _cut_result(scene, answer, form, limit)
+
+
+def _cut_texts(scene: Scene, pieces: list[Piece], limit: int) -> list[Piece]:
+    parts, squeezed = _parts(scene, pieces), pieces
+    allowed = sum(part.tokens for part in parts) - (size(pieces) - limit)
+    while size(squeezed) > limit and parts:
+        level = _level([part.tokens for part in parts], allowed)
+        forms = {piece.at: copy.deepcopy(piece.form) or Form() for piece in pieces}
+        for part in parts:
+            if part.tokens > level:
+                part.cut(forms[part.at], level)
+        squeezed = [scene.shown(at, form) for at, form in forms.items()]
+        if level == SMALLEST:
+            break
+        allowed -= max(size(squeezed) - limit, allowed // 20, 1)
+    return squeezed
+
+
+def _level(sizes: list[int], allowed: int) -> int:
+    """The largest cap under which `sizes` add up to `allowed`."""
+    for done, tokens in enumerate(sorted(sizes)):
+        if tokens * (len(sizes) - done) > allowed:
+            return max(allowed // (len(sizes) - done), SMALLEST)
+        allowed -= tokens
+    return max(*sizes, SMALLEST)
+
+
+def _parts(scene: Scene, pieces: list[Piece]) -> list[_Part]:
+    count, forms = scene.counter.text, {piece.at: piece.form or Form() for piece in pieces}
+    parts = []
+    for at, form in forms.items():
+        view = scene.entries[at].view
+        parts.append(_Part(at, count(form.text or view.text), partial(_cut_words, scene, at)))
+        parts.append(_Part(at, count(form.aside or ""), partial(_cut_aside, scene, at)))
+        for index, call in enumerate(view.calls):
+            parts.append(_Part(at, count(call.arguments), partial(_cut_arguments, scene, at, index)))
+    for answer in pair(scene.entries, range(pieces[0].at, pieces[-1].at + 1))[0]:
+        if answer.call and scene.rule(answer.call).shrink:
+            text = forms[answer.at].results.get(
+                answer.result, scene.entries[answer.at].view.results[answer.result].text
+            )
+            parts.append(_Part(answer.at, count(text), partial(_cut_result, scene, answer)))
+    return [part for part in parts if part.tokens > SMALLEST]
+
+
+def _cut_words(scene: Scene, at: int, form: Form, limit: int) -> None:
+    entry = scene.entries[at]
+    text = form.text or entry.view.text
+    # Someone who pastes something long says what they want just before or after it.
+    form.text = _excerpt(scene, text, entry.handle(), limit, asked=f"{text[:200]} {text[-200:]}")
+    form.why.append("excerpted")
+
+
+def _cut_aside(scene: Scene, at: int, form: Form, limit: int) -> None:
+    text = _excerpt(scene, form.aside or "", scene.entries[at].handle(), limit, _asked(scene, at))
+    form.aside = fenced(text, "tool results with no call")
+    form.why.append("excerpted")
+
+
+def _cut_arguments(scene: Scene, at: int, index: int, form: Form, limit: int) -> None:
+    entry = scene.entries[at]
+    mark = f"[cut short; {original_at(entry.handle(), scene.reader)}]"
+    opening = well_formed(clip(entry.view.calls[index].arguments, limit - SMALLEST))  # a token is at least a character
+    form.arguments[index] = json.dumps({"arguments": f"{opening} {mark}"}, ensure_ascii=False)
+    form.why.append("excerpted")
+
+
+def _cut_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
+    entry = scene.entries[answer.at]
+    asked = f"{answer.call.arguments[:2000] if answer.call else ''} {_asked(scene, answer.at)}"
+    text = _excerpt(scene, entry.view.results[answer.result].text, entry.handle(answer.result), limit, asked)
+    form.results[answer.result] = fenced(text, "an external tool") if "labelled" in form.why else text
+    form.why.append("excerpted")
+
+
+def _excerpt(scene: Scene, text: str, handle: str, limit: int, asked: str) -> str:
+    return excerpt(well_formed(text), limit, scene.counter.text, asked, original_at(handle, scene.reader))
+
+
+def _asked(scene: Scene, at: int) -> str:
+    """What the user and the model were after when the message at `at` came."""
+    entries = scene.entries
+    request = next((entries[i].view.text for i in range(at, -1, -1) if entries[i].asks), "")
+    thought = next((entries[i].view.text for i in range(at, -1, -1) if entries[i].view.role == "assistant"), "")
+    return f"{request[:2000]} {thought[-2000:]}"
+
+
+def _without_attachments(scene: Scene, piece: Piece) -> Piece:
+    entry = scene.entries[piece.at]
+    if not entry.view.attachments:
+        return piece
+    form = copy.deepcopy(piece.form) or Form()
+    mark = f"\n[Attachments left out; original: {entry.handle()}]"
+    for index, result in enumerate(entry.view.results):
+        form.results[index] = form.results.get(index, well_formed(result.text)) + mark
+    if not entry.view.results:
+        form.text = (form.text or entry.view.text) + mark
+    form.no_attachments = True
+    form.why.append("attachments left out")
+    return scene.shown(piece.at, form)
