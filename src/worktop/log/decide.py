@@ -1,0 +1,86 @@
+"""From a log and a request to the record of the call: the plan, written as a change to the last one."""
+
+from collections.abc import Sequence
+
+from worktop.log.log import Branch, Log
+from worktop.log.match import Match, common_prefix
+from worktop.log.records import CallRecord, Frame, NewMessage, RetractionRecord
+from worktop.window.history import Entry
+from worktop.window.plan import Plan, Prior
+from worktop.window.scene import Piece
+from worktop.wire.message import encode
+
+
+def prior_of(log: Log, match: Match, frame: Frame) -> Prior:
+    base = match.base
+    if base is None:
+        # Reasoning in a history that we have not seen is taken to be sound, but our own amendments edit it.
+        return Prior(outdated="a message was retracted" if _retracted(log, 0) else None)
+    outdated = None
+    if base.frame.counted_by != frame.counted_by:
+        outdated = "the model changed"
+    elif _retracted(log, base.amendments) or any(e.message is not e.original for e in match.entries[match.shared :]):
+        outdated = "a message was retracted"
+    elif _pin_is_missing(log, base):
+        outdated = "a message was pinned"
+    return Prior(base.pieces, base.entries, match.shared, base.rewritten_at, outdated, _reframed(base.frame, frame))
+
+
+def _retracted(log: Log, since: int) -> set[int]:
+    return {record.number for record in log.amendments[since:] if isinstance(record, RetractionRecord)}
+
+
+def _pin_is_missing(log: Log, base: Branch) -> bool:
+    pinned = log.pins.intersection(record.number for record in log.amendments[base.amendments :])
+    if not pinned:
+        return False
+    whole = (p for p in base.pieces if p.text is None and (p.form is None or p.form.whole))
+    return bool(pinned.difference(base.entries[piece.at].number for piece in whole))
+
+
+def _reframed(before: Frame, after: Frame) -> str | None:
+    changed = [
+        name
+        for name, differs in (
+            ("model", before.model != after.model),
+            ("tools", before.tools != after.tools),
+            ("system prompt", before.system != after.system),
+        )
+        if differs
+    ]
+    return f"the {' and '.join(changed)} changed" if changed else None
+
+
+def record_of(source: Log, target: Log, match: Match, frame: Frame, plan: Plan, now: float) -> CallRecord:
+    """The history was matched in `source`. If it is to be stored in another log, it is stored whole."""
+    base = match.base if target is source else None
+    shared = match.shared if base else 0
+    reused = common_prefix(base.pieces, plan.pieces) if base else 0
+    return CallRecord(
+        now,
+        base.id if base else None,
+        shared,
+        [entry.number if entry.number in target.entries else _new(entry) for entry in match.entries[shared:]],
+        reused,
+        plan.pieces[reused:],
+        _cached(source, match, frame, plan.pieces),
+        None if base and base.frame == frame else frame,
+        rewrite=plan.rewrite,
+    )
+
+
+def _new(entry: Entry) -> NewMessage:
+    return NewMessage(entry.number, entry.original.digest, entry.tokens, encode(entry.original.raw))
+
+
+def _cached(log: Log, match: Match, frame: Frame, pieces: Sequence[Piece]) -> int | None:
+    if match.base is None or _reframed(match.base.frame, frame):
+        return None
+    edited, count = _retracted(log, match.base.amendments), 0
+    for old, new in zip(match.base.pieces, pieces, strict=False):
+        if old is not new and (old.text, old.form) != (new.text, new.form):
+            break
+        if new.text is None and (old.at != new.at or new.at >= match.shared or match.entries[new.at].number in edited):
+            break
+        count += 1
+    return count

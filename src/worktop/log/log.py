@@ -1,0 +1,160 @@
+"""A session's state, which is nothing but its records applied in order.
+
+Every worker applies the same records, so every worker arrives at the same branches and the same plans.
+"""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from worktop.log import records
+from worktop.log.records import CallRecord, Frame, NewMessage, PinRecord, Record, RetractionRecord
+from worktop.stores import Cursor, Key
+from worktop.window.budget import Calibration
+from worktop.window.history import Entry
+from worktop.window.scene import Piece
+from worktop.wire import WIRES, Form, Json, Message
+
+LIVE_BRANCHES = 32
+"""The branches whose plans are remembered. The messages of older ones stay in the log."""
+
+RETRACTED = "[Retracted.]"
+
+
+@dataclass(slots=True)
+class Branch:
+    """One line of history, and the last call that was made on it."""
+
+    id: int
+    frame: Frame
+    entries: list[Entry] = field(default_factory=list)
+    seen: list[Json] = field(default_factory=list)
+    """Each message as the client last spelt it, for the one comparison that a call makes."""
+    occurrences: Counter[bytes] = field(default_factory=Counter)
+    tokens: int = 0
+    """Of all its messages, as they came."""
+    pieces: list[Piece] = field(default_factory=list)
+    rewritten_at: int = 0
+    amendments: int = 0
+    """How many of the log's amendments its plan has taken in."""
+
+    def until(self, length: int, id: int) -> "Branch":
+        entries = self.entries[:length]
+        occurrences = Counter([entry.original.digest for entry in entries])
+        tokens = sum([entry.tokens for entry in entries])
+        return Branch(
+            id,
+            self.frame,
+            entries,
+            self.seen[:length],
+            occurrences,
+            tokens,
+            self.pieces,
+            min(self.rewritten_at, length),
+        )
+
+
+class Log:
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.lock = threading.RLock()
+        self._reset()
+
+    def _reset(self) -> None:
+        self.cursor = Cursor()
+        self.bytes = self.calls = self.last_number = self.branches_made = 0
+        self.entries: dict[int, Entry] = {}
+        self.by_digest: dict[bytes, list[Entry]] = {}
+        """The nth time that a branch says the same thing, it is the nth entry here."""
+        self.branches: dict[int, Branch] = {}
+        """The current one is last."""
+        self.blobs: dict[bytes, bytes] = {}
+        self.pins: set[int] = set()
+        self.amendments: list[PinRecord | RetractionRecord] = []
+        self.calibration: tuple[str, Calibration] | None = None
+        """For a model, from the usage reported to this process."""
+
+    @property
+    def head(self) -> Branch | None:
+        return next(reversed(self.branches.values()), None)
+
+    def catch_up(self, cursor: Cursor, bodies: Iterable[bytes]) -> None:
+        """Apply what a store's `read` returned."""
+        decoded = [(records.decode(body), len(body)) for body in bodies]
+        if cursor.epoch != self.cursor.epoch:
+            self._reset()
+        for record, size in decoded:
+            self.apply(record, size)
+        self.cursor = cursor
+
+    def apply(self, record: Record, size: int = 0, drafts: Mapping[int, Entry] | None = None) -> None:
+        """`drafts` are the record's new messages, where the caller has them parsed already."""
+        self.bytes += size
+        if isinstance(record, CallRecord):
+            self._called(record, drafts or {})
+            return
+        self.amendments.append(record)
+        if isinstance(record, PinRecord):
+            (self.pins.add if record.pinned else self.pins.discard)(record.number)
+        else:
+            _retract(self.entries[record.number], record)
+
+    def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
+        base = None if record.base is None else self.branches[record.base]
+        if base and record.shared == len(base.entries):
+            branch = self.branches.pop(base.id)
+        else:
+            frame = record.frame or self.branches[record.base or 0].frame
+            branch = base.until(record.shared, self.branches_made) if base else Branch(self.branches_made, frame)
+            self.branches_made += 1
+        self.branches[branch.id] = branch
+        if len(self.branches) > LIVE_BRANCHES:
+            del self.branches[next(iter(self.branches))]
+
+        branch.frame = record.frame or branch.frame
+        for added in record.added:
+            if isinstance(added, int):
+                entry = self.entries[added]
+            else:
+                entry = self.entries[added.number] = drafts.get(added.number) or _entry(
+                    added, record.time, branch.frame
+                )
+                self.by_digest.setdefault(added.digest, []).append(entry)
+                self.last_number = max(self.last_number, added.number)
+            branch.entries.append(entry)
+            branch.seen.append(entry.original.raw)
+            branch.occurrences[entry.original.digest] += 1
+            branch.tokens += entry.tokens
+        branch.pieces = branch.pieces[: record.reused] + record.pieces
+        branch.amendments = len(self.amendments)
+        if record.rewrite:
+            branch.rewritten_at = len(branch.entries)
+        self.blobs |= record.blobs
+        self.calls += 1
+
+
+def _entry(stored: NewMessage, time: float, frame: Frame) -> Entry:
+    raw = json.loads(stored.body.decode("utf-8", "surrogatepass"))
+    message = Message(WIRES[frame.api], raw, stored.digest)
+    return Entry(stored.number, time, message, message, stored.tokens, frame.counted_by)
+
+
+def _retract(entry: Entry, record: RetractionRecord) -> None:
+    """Calls and results keep their places as stubs, so that they stay paired."""
+    view, text = entry.view, record.correction or RETRACTED
+    if record.result is not None:
+        form = Form(results={record.result: text}, no_attachments=len(view.results) == 1)
+    else:
+        form = Form(
+            text=text if view.text or not (view.results or view.calls) else None,
+            results=dict.fromkeys(range(len(view.results)), RETRACTED),
+            arguments={} if record.correction else dict.fromkeys(range(len(view.calls)), "{}"),
+            no_reasoning=entry.message.wire.api != "openai-responses",  # there, reasoning is an item of its own
+            no_attachments=True,
+        )
+    (raw,) = entry.message.wire.apply(entry.message.raw, form)
+    entry.message, entry.counted_by = Message(entry.message.wire, raw, entry.original.digest), ""
+    part = {record.result}
+    entry.retracted = entry.retracted - part if record.correction else entry.retracted | part

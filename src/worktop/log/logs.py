@@ -1,0 +1,103 @@
+"""The logs of a store, kept parsed in memory, and the search for the one that an unnamed history belongs to.
+
+Without a session, a conversation is known by its history. Each call leaves hashes of its history in the store as
+aliases, and the next call looks for the longest start of its own history among them.
+"""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+
+from worktop.cache import Cache
+from worktop.log import records
+from worktop.log.log import LIVE_BRANCHES, Branch, Log
+from worktop.log.match import History, Match, Reader
+from worktop.stores import Key, Store
+from worktop.window.history import Entry
+
+UNNAMED = "~"
+"""Starts the names given to conversations that came without a session."""
+
+OWN_START = 8
+"""A start of fewer messages than this may well be shared by strangers."""
+HINT_REACH, ALIAS_REACH = 16, 1000  # messages back from the end
+LOG_OVERHEAD = 1500  # bytes
+
+
+class Logs:
+    def __init__(self, store: Store, capacity: int) -> None:
+        self.store = store
+        self._logs = Cache[Key, Log](capacity)
+        self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](20_000)
+
+    def open(self, key: Key, fresh: bool = False) -> Log:
+        """Unless `fresh`, the log may be behind the store. An append finds that out."""
+        log = self._logs.get(key)
+        if log is None or fresh:
+            log = log or Log(key)
+            self.refresh(log)
+        return log
+
+    def refresh(self, log: Log) -> None:
+        with log.lock:
+            log.catch_up(*self.store.read(log.key, log.cursor))
+            self._keep(log)
+
+    def append(
+        self, log: Log, record: records.Record, drafts: Mapping[int, Entry] | None = None, aliases: Sequence[bytes] = ()
+    ) -> bool:
+        """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
+        body = records.encode(record)
+        with log.lock:
+            cursor = self.store.append(log.key, log.cursor, body, aliases)
+            if cursor is None:
+                self.refresh(log)
+                return False
+            log.apply(record, len(body), drafts)
+            log.cursor = cursor
+            self._keep(log)
+            if aliases and (branch := log.head):
+                for at in range(max(len(branch.entries) - 2, 0), len(branch.entries)):
+                    hint = (log.key.tenant, log.key.user, at, branch.entries[at].original.digest)
+                    self._hints.put(hint, (log.key.session, branch.id))
+            return True
+
+    def delete(self, key: Key) -> bool:
+        found = self.store.delete(key)
+        if log := self._logs.get(key):
+            self.refresh(log)  # empties it for those who still hold it
+        self._logs.drop(key)
+        return found
+
+    def _keep(self, log: Log) -> None:
+        self._logs.put(log.key, log, log.bytes + LOG_OVERHEAD)
+
+    def find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
+        """The log that knows most of an unnamed history, the history, and the aliases to store with this call."""
+        history = reader.read(self._hinted(tenant, user, reader))
+        digests = history.digests()
+        start = max(history.shared - 2, len(digests) - ALIAS_REACH, 0)
+        chain = blake2b(records.encode([tenant, user, reader.wire.api]) + b"".join(digests[:start]), digest_size=12)
+        aliases = [] if digests else [chain.digest()]
+        for digest in digests[start:]:
+            chain.update(digest)
+            aliases.append(chain.digest())
+        name = self.store.find(tenant, user, aliases) or UNNAMED + aliases[-1].hex()
+        # The second alias finds the conversation even if the client goes on to change its last message.
+        return self.open(Key(tenant, user, name)), history, aliases[-2:]
+
+    def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
+        """A branch that the history probably follows. A wrong guess costs only time."""
+        for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_REACH, 0) - 1, -1):
+            hint = self._hints.get((tenant, user, at, reader.copy(at).digest))
+            if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
+                return log.branches.get(hint[1])
+        return None
+
+
+def elsewhere(log: Log, match: Match, alias: bytes) -> Key | None:
+    """Where an unnamed history moves to when it parts from `log`: everyone who opens with "hello" starts in one."""
+    if match.base is None or match.shared == len(match.base.entries):
+        return None
+    if match.shared >= OWN_START and log.branches_made < LIVE_BRANCHES:
+        return None
+    return log.key._replace(session=UNNAMED + blake2b(log.key.session.encode() + alias, digest_size=12).hexdigest())

@@ -1,0 +1,132 @@
+"""Finding how much of a given history a log already knows."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress, count
+from typing import Any, NamedTuple
+
+from worktop.errors import LimitExceeded
+from worktop.log.log import Branch, Log
+from worktop.window.history import Entry
+from worktop.window.render import messages_of
+from worktop.wire import Json, Message, Wire
+from worktop.wire.message import MAX_MESSAGES, identity, plain_copy
+
+
+def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
+    return next(compress(count(), map(operator.ne, first, second)), min(len(first), len(second)))
+
+
+class History(NamedTuple):
+    """A caller's history, read once."""
+
+    given: list[Json]
+    """As plain dicts that are not the log's own, and so may be handed back."""
+    like: Branch | None
+    shared: int
+    """How many messages it shares with `like`."""
+    rest: list[Message]
+
+    def message(self, at: int) -> Message:
+        return self.like.entries[at].original if self.like and at < self.shared else self.rest[at - self.shared]
+
+    def digests(self) -> list[bytes]:
+        known = self.like.entries[: self.shared] if self.like else []
+        return [entry.original.digest for entry in known] + [message.digest for message in self.rest]
+
+
+class Reader:
+    """Copies and checks a request's messages, each at most once. `offset` numbers them in errors."""
+
+    def __init__(self, wire: Wire, items: Sequence[Any], offset: int) -> None:
+        if len(items) > MAX_MESSAGES:
+            raise LimitExceeded(f"{wire.field}: {len(items):,} messages is over the limit of {MAX_MESSAGES:,}.")
+        self.wire, self.items, self.offset = wire, items, offset
+        self._given = list(items)
+        self._copies: dict[int, Message] = {}
+
+    def copy(self, at: int) -> Message:
+        if at not in self._copies:
+            self._copies[at] = Message.copy_of(self.wire, self.items[at], f"{self.wire.field}[{self.offset + at}]")
+            if self.items[at] != self._copies[at].raw:  # it is, or holds, an SDK's object
+                self._given[at] = plain_copy(self._copies[at].raw, "")
+        return self._copies[at]
+
+    def read(self, like: Branch | None) -> History:
+        """Messages that equal those of `like` cost one comparison and no more."""
+        if like is None or like.frame.api != self.wire.api:
+            return History(self._given, None, 0, [self.copy(at) for at in range(len(self.items))])
+        shared = known = min(len(like.seen), len(self.items))
+        for at in compress(range(known), map(operator.ne, self.items, like.seen)):
+            if self.copy(at).digest != like.entries[at].original.digest:
+                shared = min(shared, at)
+            else:
+                like.seen[at] = self.copy(at).raw
+        rest = [
+            like.entries[at].original if at < known and at not in self._copies else self.copy(at)
+            for at in range(shared, len(self.items))
+        ]
+        return _unfitted(self.wire, History(self._given, like, shared, rest), like)
+
+
+def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
+    """A client that feeds a fitted request back as its history means the conversation that it stood for."""
+    entries, pieces = branch.entries, branch.pieces
+
+    def repeats(sent: list[Json], start: int) -> bool:
+        places = range(start, start + len(sent))
+        return places.stop <= len(history.given) and all(
+            identity(message) == history.message(at).digest for at, message in zip(places, sent, strict=True)
+        )
+
+    first = next((at for at, piece in enumerate(pieces) if piece.text or piece.form), None)
+    if first is None or history.shared > first:
+        return history
+    originals = [entry.original.raw for entry in entries]
+    if not repeats(messages_of(wire, pieces[first], entries, originals), first):
+        return history
+    sent = [message for piece in pieces for message in messages_of(wire, piece, entries, originals)]
+    if not repeats(sent, 0):
+        return history
+    new = [history.message(at) for at in range(len(sent), len(history.given))]
+    return History(originals + history.given[len(sent) :], branch, len(originals), new)
+
+
+class Match(NamedTuple):
+    base: Branch | None
+    shared: int
+    entries: list[Entry]
+    """The whole history. Those with a number past the log's last are drafts, not yet in it."""
+
+
+def match(log: Log, history: History, wire: Wire, now: float) -> Match:
+    """The history as entries of `log`, and the branch that it has most in common with."""
+    like = history.like
+    own = like is not None and log.branches.get(like.id) is like
+    if like and own:
+        start = like if history.shared == len(like.entries) else like.until(history.shared, -1)
+        entries, before, rest = list(start.entries), start.occurrences, history.rest
+    else:
+        entries, before, rest = [], Counter(), [history.message(at) for at in range(len(history.given))]
+    added, number = Counter[bytes](), log.last_number
+    for message in rest:
+        same = log.by_digest.get(message.digest, ())
+        nth = before[message.digest] + added[message.digest]
+        added[message.digest] += 1
+        if nth < len(same):
+            entries.append(same[nth])
+        else:
+            number += 1
+            entries.append(Entry(number, now, message, message, 0, ""))
+
+    def overlap(branch: Branch) -> tuple[int, bool]:
+        shared = common_prefix(branch.entries, entries)
+        return shared, shared == len(branch.entries)
+
+    rivals = [branch for branch in reversed(log.branches.values()) if branch.frame.api == wire.api]
+    if like and own:  # only a branch that goes on as this history does, or ends here, can do better
+        at, following = history.shared, entries[history.shared : history.shared + 1]
+        rivals = [branch for branch in rivals if branch is like or branch.entries[at : at + 1] in (following, [])]
+    base = max(rivals, key=overlap, default=None)
+    return Match(base, overlap(base)[0] if base else 0, entries)

@@ -1,0 +1,88 @@
+"""What a session stores: one record for each call, pin and retraction. This is log format 1.
+
+Records are MessagePack arrays, so a field may be added only at the end and with a default.
+"""
+
+import msgspec
+
+from worktop.errors import StoreError
+from worktop.window.budget import Calibration
+from worktop.window.scene import Piece
+
+
+class _Record(msgspec.Struct, array_like=True, omit_defaults=True):
+    pass
+
+
+class NewMessage(_Record):
+    number: int
+    digest: bytes
+    tokens: int
+    body: bytes
+    """The provider's own JSON."""
+
+
+class Frame(_Record):
+    """What surrounds the history in a request. The parts are digests of blobs that the session holds once."""
+
+    api: str
+    model: str
+    counted_by: str
+    system: bytes
+    tools: bytes
+    options: bytes
+    system_tokens: int
+    tools_tokens: int
+    window: int
+    reserve: int
+    margin: int
+    calibration: Calibration
+    alternate: bool
+    markers: bool
+
+
+class CallRecord(_Record, tag=0):
+    time: float
+    base: int | None
+    """The branch that this history follows."""
+    shared: int
+    """How many of that branch's messages it starts with. Fewer than all makes a new branch."""
+    added: list[int | NewMessage]
+    reused: int
+    """How many of that branch's pieces this call's plan starts with."""
+    pieces: list[Piece]
+    cached: int | None
+    """How many of the plan's pieces repeat the last call's. None when not even the frame does."""
+    frame: Frame | None = None
+    """None when it is the branch's."""
+    blobs: dict[bytes, bytes] = {}
+    rewrite: str | None = None
+    remarks: list[str] = []
+
+
+class PinRecord(_Record, tag=1):
+    time: float
+    number: int
+    pinned: bool
+
+
+class RetractionRecord(_Record, tag=2):
+    time: float
+    number: int
+    result: int | None
+    """One result within the message, or None for all of the message."""
+    correction: str | None
+
+
+Record = CallRecord | PinRecord | RetractionRecord
+
+encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+def decode(body: bytes) -> Record:
+    try:
+        record: Record = _decode(body)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"A stored record is damaged, or comes from a newer worktop: {error}") from error
+    return record

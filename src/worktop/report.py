@@ -1,0 +1,154 @@
+"""What happened in one call. It is derived from the call's record, so a stored session explains itself later too."""
+
+import msgspec
+
+from worktop.log.log import Branch
+from worktop.log.records import CallRecord
+from worktop.tokens import Model, model_facts
+from worktop.window.scene import size
+
+LAYERS = ("tools", "system", "pinned", "digest", "history", "notes", "instructions")
+
+
+class Change(msgspec.Struct, frozen=True):
+    action: str
+    """One of: shrunk, mended, retracted, moved out, added."""
+    subject: str
+    """A handle, a range of handles, or the layer of what was added."""
+    why: str
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    session: str | None = None
+    call: int = 0
+    """Its number within the session, from 1. Zero if the request passed through and nothing was stored."""
+    model: str
+    api: str
+    window: int = 0
+    reserve: int = 0
+    margin: int = 0
+    layers: dict[str, int] = {}
+    """Tokens, in the order that the model reads them."""
+    kept: int = 0
+    """Messages of the history that are in the window."""
+    changes: list[Change] = []
+    rewrite: str | None = None
+    """Why the window was rewritten, if it was."""
+    cached_tokens: int = 0
+    """The start of this request that repeats the last one, if it is long enough for the provider to cache."""
+    cached_through: str | None = None
+    """The handle or layer at which that ends."""
+    full_tokens: int = 0
+    """Of the request as it was given."""
+    cost_units: float = 0
+    """Input cost in uncached tokens, by the model's cache prices."""
+    full_cost_units: float = 0
+    """The same for sending everything."""
+    price: float | None = None
+    """USD for one uncached token, where known."""
+    remarks: list[str] = []
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.layers.values())
+
+    @property
+    def cost(self) -> float | None:
+        """Input cost in USD."""
+        return None if self.price is None else self.price * self.cost_units
+
+    @property
+    def full_cost(self) -> float | None:
+        return None if self.price is None else self.price * self.full_cost_units
+
+    def __str__(self) -> str:
+        if not self.call:
+            return " ".join(self.remarks)
+        cost = f"${self.cost:.4f} (everything: ${self.full_cost:.4f})"  if self.price else (
+            f"{self.cost_units:,.0f} uncached tokens (everything: {self.full_cost_units:,.0f})"
+        )  # fmt: skip
+        lines = [
+            f"call {self.call}: {self.tokens:,} of {self.window:,} tokens, from {self.full_tokens:,} "
+            f"(reserve {self.reserve:,}, margin {self.margin:,})",
+            "layers: " + ", ".join(f"{layer} {tokens:,}" for layer, tokens in self.layers.items() if tokens),
+            f"cached: {self.cached_tokens:,} tokens"
+            + (f", through {self.cached_through}" if self.cached_through else ""),
+            f"cost: {cost}",
+            *([f"rewrite: {self.rewrite}"] if self.rewrite else []),
+            f"kept: {self.kept} messages",
+            *(f"{change.action}: {change.subject} ({change.why})" for change in self.changes),
+            *self.remarks,
+        ]
+        return "\n  ".join(lines)
+
+
+_SHRINKS = {"compacted", "repeat", "excerpted", "cleared", "flood collapsed", "attachments left out"}
+_ADDED = {"digest": "stands for what moved out", "notes": "for this turn", "instructions": "for this call"}
+
+
+def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Report:
+    """`branch` is as `record` left it."""
+    frame, pieces = branch.frame, branch.pieces
+    model, scale = model_facts(frame.model), frame.calibration.scale
+    layers = dict.fromkeys(LAYERS, 0) | {"tools": frame.tools_tokens, "system": frame.system_tokens}
+    for piece in pieces:
+        layers[piece.layer] += piece.tokens
+    layers = {layer: round(tokens * scale) for layer, tokens in layers.items()}
+
+    fixed, cached, full_cached, through = frame.system_tokens + frame.tools_tokens, 0, 0, None
+    if record.cached is not None:
+        cached, through = fixed + size(pieces[: record.cached]), "system"
+        full_cached = fixed + branch.tokens - sum(entry.tokens for entry in branch.entries[record.shared :])
+        if record.cached:
+            last = pieces[record.cached - 1]
+            through = last.layer if last.text else branch.entries[last.at].handle()
+    tokens, full = sum(layers.values()), round((fixed + branch.tokens) * scale)
+    cached = min(round(cached * scale), tokens) if cached >= model.cache_minimum else 0
+    return Report(
+        session=session,
+        call=call,
+        model=frame.model,
+        api=frame.api,
+        window=frame.window,
+        reserve=frame.reserve,
+        margin=frame.margin,
+        layers=layers,
+        kept=sum([piece.text is None for piece in pieces]),
+        changes=_changes(branch),
+        rewrite=record.rewrite,
+        cached_tokens=cached,
+        cached_through=through if cached else None,
+        full_tokens=full,
+        cost_units=_cost(model, tokens, cached),
+        full_cost_units=_cost(model, full, min(round(full_cached * scale), full)),
+        price=model.input_price,
+        remarks=list(record.remarks),
+    )
+
+
+def _cost(model: Model, tokens: int, cached: int) -> float:
+    if tokens < model.cache_minimum:
+        return tokens
+    cached = cached if cached >= model.cache_minimum else 0
+    return round(cached * model.cache_read + (tokens - cached) * model.cache_write, 1)
+
+
+def _changes(branch: Branch) -> list[Change]:
+    changes, following = [], 0
+    for piece in branch.pieces:
+        if piece.text is not None:
+            changes.append(Change("added", piece.layer, _ADDED[piece.layer]))
+            continue
+        entry = branch.entries[piece.at]
+        if piece.at > following:
+            first, last = branch.entries[following].handle(), branch.entries[piece.at - 1].handle()
+            changes.append(
+                Change("moved out", first if first == last else f"{first}-{last}", "older than the recent exchanges")
+            )
+        following = piece.at + 1
+        if entry.message is not entry.original:
+            changes.append(Change("retracted", entry.handle(), "withdrawn" if entry.retracted else "corrected"))
+        if form := piece.form:
+            action = "mended" if _SHRINKS.isdisjoint(form.why) else "shrunk"
+            changes.append(Change(action, entry.handle(), ", ".join(dict.fromkeys(form.why))))
+    return changes

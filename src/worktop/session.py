@@ -1,0 +1,221 @@
+"""One conversation's log: reading it, pinning and retracting its messages, exporting and deleting it."""
+
+import copy
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from worktop.errors import InvalidInput, NotFound
+from worktop.log.log import Log
+from worktop.log.logs import UNNAMED, Logs
+from worktop.log.records import PinRecord, RetractionRecord
+from worktop.stores import Key
+from worktop.window.history import Entry
+from worktop.window.text import well_formed
+from worktop.wire import WIRES, Json, Message
+
+PAGE_SIZE = 8_000  # characters
+
+_HANDLE = re.compile(r"#?(\d{1,9})(?:\.(\d{1,9})|-#?(\d{1,9}))?")
+
+
+class Page(str):
+    """A page of an original's text, which knows its place."""
+
+    number: int
+    pages: int
+
+
+class Session:
+    """Get one from `Engine.session` or `Fitted.session`.
+
+    A message is named by its handle, such as "#12", or given as it stands in the history. "#12.2" is the second result
+    of a message that holds several.
+    """
+
+    def __init__(self, logs: Logs, key: Key, clock: Callable[[], float], reach: Sequence[Entry] | None = None) -> None:
+        self._logs, self._key, self._clock = logs, key, clock
+        self._reach = reach  # an unnamed conversation may share its log, so it sees only its own history
+
+    @property
+    def id(self) -> str:
+        return self._key.session
+
+    @property
+    def user(self) -> str | None:
+        return self._key.user or None
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r}, user={self.user!r})"
+
+    def messages(self) -> list[Json]:
+        """The current branch as it was given, after the latest system messages."""
+        log = self._log()
+        with log.lock:
+            system = json.loads(log.blobs[log.head.frame.system])[0] if log.head else []
+            return [*system, *copy.deepcopy([entry.original.raw for entry in self._entries(log)])]
+
+    def handles(self) -> list[str]:
+        """Of the current branch's messages, the leading system messages aside."""
+        return [entry.handle() for entry in self._entries(self._log())]
+
+    def read(self, handle: str, page: int = 1, size: int = PAGE_SIZE) -> Page:
+        """The original text behind a handle, or behind a range such as "#3-#40", in pages of `size` characters."""
+        log = self._log()
+        number, result, last = _parse(handle)
+        if last is None:
+            text = _original(self._entry(log, number, result), result)
+        else:
+            entries = self._entries(log)
+            start, end = (_place(entries, self._entry(log, one)) for one in (number, last))
+            shown = (entry for entry in entries[start : end + 1] if None not in entry.retracted)
+            text = "\n\n".join(f"{entry.handle()} {entry.view.role}: {_text(entry.message)}" for entry in shown)
+        pages = max(-(-len(text) // max(size, 1)), 1)
+        if size < 1 or not 1 <= page <= pages:
+            raise InvalidInput(f"{handle} has pages 1 to {pages} of {size} characters; there is no page {page}.")
+        found = Page(text[(page - 1) * size : page * size])
+        found.number, found.pages = page, pages
+        return found
+
+    def pin(self, message: str | Mapping[str, Any] | None = None, *, call_id: str | None = None) -> None:
+        """Show a message whole in every window from now on, with its exchange."""
+        self._amend(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, True))
+
+    def unpin(self, message: str | Mapping[str, Any] | None = None, *, call_id: str | None = None) -> None:
+        self._amend(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, False))
+
+    def retract(
+        self,
+        message: str | Mapping[str, Any] | None = None,
+        *,
+        call_id: str | None = None,
+        correction: str | None = None,
+    ) -> None:
+        """Keep a message, or the latest result of a call, out of every later window; or show `correction` instead."""
+
+        def record(entry: Entry, result: int | None) -> RetractionRecord:
+            view = entry.view
+            if not (view.text or view.calls or view.results or view.attachments):
+                raise InvalidInput(f"{entry.handle()} has no text, call or result to retract.")
+            if result is None and len(view.results) == 1 and not view.text:
+                result = 0
+            if correction and result is None and not view.text and (view.results or view.calls):
+                raise InvalidInput(f"{entry.handle()} has no text of its own to correct. Name one result by call_id=.")
+            return RetractionRecord(self._clock(), entry.number, result, correction and well_formed(correction))
+
+        self._amend(message, call_id, record)
+
+    def export(self) -> Json:
+        """The latest request as it was given, with the rest of the log under "worktop"."""
+        log = self._log()
+        with log.lock:
+            if (head := log.head) is None:
+                raise NotFound(f"There is no session {self.id!r}" + (f" for user {self.user!r}." if self.user else "."))
+            frame, wire, current = head.frame, WIRES[head.frame.api], self._entries(log)
+            fields = {
+                wire.system_field or "system": json.loads(log.blobs[frame.system])[1],
+                "tools": json.loads(log.blobs[frame.tools]),
+            }
+            others = set(log.entries) - {entry.number for entry in current} if self._reach is None else set()
+            return {
+                "model": frame.model,
+                **json.loads(log.blobs[frame.options]),
+                **{name: value for name, value in fields.items() if value},
+                wire.field: self.messages(),
+                "worktop": {
+                    "session": self.id,
+                    "user": self.user,
+                    "api": frame.api,
+                    "handles": [entry.handle() for entry in current],
+                    "other_branches": {f"#{n}": copy.deepcopy(log.entries[n].original.raw) for n in sorted(others)},
+                    "pins": [f"#{number}" for number in sorted(log.pins)],
+                    "retractions": [
+                        msgspec.structs.asdict(r) for r in log.amendments if isinstance(r, RetractionRecord)
+                    ],
+                },
+            }
+
+    def delete(self) -> bool:
+        """Erase the session with all that derives from it. Returns whether there was one."""
+        return self._logs.delete(self._key)
+
+    def _log(self) -> Log:
+        return self._logs.open(self._key, fresh=True)
+
+    def _entries(self, log: Log) -> list[Entry]:
+        with log.lock:
+            return [] if log.head is None else list(log.head.entries if self._reach is None else self._reach)
+
+    def _entry(self, log: Log, number: int, result: int | None = None) -> Entry:
+        entry = log.entries.get(number)
+        if entry is None or (self._reach is not None and all(one.number != number for one in self._reach)):
+            raise NotFound(f"There is no message #{number} in this conversation.")
+        if result is not None and not 0 <= result < len(entry.view.results):
+            raise NotFound(f"Message #{number} has no result {result + 1}.")
+        return entry
+
+    def _amend(
+        self,
+        message: str | Mapping[str, Any] | None,
+        call_id: str | None,
+        record: Callable[[Entry, int | None], PinRecord | RetractionRecord],
+    ) -> None:
+        if self.id.startswith(UNNAMED):
+            raise InvalidInput("Pins and retraction need a named session. Pass session= to fit.")
+        log = self._log()
+        with log.lock:
+            while not self._logs.append(log, record(*self._named(log, message, call_id))):
+                pass
+
+    def _named(
+        self, log: Log, message: str | Mapping[str, Any] | None, call_id: str | None
+    ) -> tuple[Entry, int | None]:
+        if (message is None) == (call_id is None):
+            raise InvalidInput("Give either a handle or message, or call_id=.")
+        if isinstance(message, str):
+            number, result, last = _parse(message)
+            if last is not None:
+                raise InvalidInput(f"Name one message, not the range {message}.")
+            return self._entry(log, number, result), result
+        digest = (
+            log.head and message is not None and Message.copy_of(WIRES[log.head.frame.api], message, "message").digest
+        )
+        for entry in (*reversed(self._entries(log)), *reversed(log.entries.values())):
+            if entry.original.digest == digest:
+                return entry, None
+            for index, answer in enumerate(entry.view.results):
+                if answer.call_id == call_id:
+                    return entry, index
+        wanted = f"result for call {call_id!r}" if call_id else "such message"
+        raise NotFound(f"Session {self.id!r} has no {wanted}. A message enters the log when it is first fitted.")
+
+
+def _parse(handle: str) -> tuple[int, int | None, int | None]:
+    """The message's number, the result's index, and the last number of a range."""
+    if not (parts := _HANDLE.fullmatch(str(handle).strip())):
+        raise InvalidInput(f'{str(handle)[:40]!r} is not a handle. Handles look like "#12", "#12.2" or "#3-#40".')
+    return int(parts[1]), int(parts[2]) - 1 if parts[2] else None, int(parts[3]) if parts[3] else None
+
+
+def _place(entries: list[Entry], entry: Entry) -> int:
+    places = {one.number: at for at, one in enumerate(entries)}
+    if entry.number not in places:
+        raise NotFound(f"{entry.handle()} is on another branch. Read it by itself.")
+    return places[entry.number]
+
+
+def _original(entry: Entry, result: int | None) -> str:
+    if entry.retracted & {None, result} or (len(entry.view.results) == 1 and entry.retracted):
+        raise NotFound(f"{entry.handle(result)} was retracted.")
+    return _text(entry.message) if result is None or entry.view.attachments else entry.view.results[result].text
+
+
+def _text(message: Message) -> str:
+    view = message.view
+    texts = [*(r.text for r in view.results), view.text, *(f"{call.name} {call.arguments}" for call in view.calls)]
+    if view.attachments or not (view.results or any(texts)):  # only the provider's JSON holds all of it
+        return json.dumps(message.raw, ensure_ascii=False)
+    return "\n".join(filter(None, texts))
