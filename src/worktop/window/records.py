@@ -2,9 +2,9 @@
 
     order: A17
     address: {city: Hangzhou, zip: "310000"}
-    items (2 rows): sku | price | options.colour
-    K-1 | 12.50 | red
-    K-2 | 8.00 | blue
+    items (2 rows): sku|price|options.colour
+    K-1|12.50|red
+    K-2|8.00|blue
 
 Numbers keep their digits. A string is quoted only where it could be misread.
 """
@@ -126,8 +126,8 @@ def _table(value: Any) -> tuple[str, list[str]] | None:
         keyed_by = next((name for name, cells in columns if cells == keys), None)
         shape += f" by {keyed_by or 'key'}"
         columns = columns if keyed_by else [("key", keys), *columns]
-    header = f"({shape}): {' | '.join(name for name, _ in columns)}"
-    return header, [" | ".join(map(str, cells)) for cells in zip(*(cells for _, cells in columns), strict=True)]
+    header = f"({shape}): {'|'.join(name for name, _ in columns)}"
+    return header, ["|".join(map(str, cells)) for cells in zip(*(cells for _, cells in columns), strict=True)]
 
 
 def _uniform(records: list[Any]) -> bool:
