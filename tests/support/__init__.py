@@ -1,0 +1,24 @@
+"""A strict stand-in for the providers, and seeded conversations to send it. Nothing here imports worktop."""
+
+from support.conversations import Conversation
+from support.formats import APIS, CHAT, CLAUDE, RESPONSES, blocks, history, words
+from support.provider import Provider
+from support.replies import Failure, Reply, ToolCall
+from support.rules import Refused, check
+
+__all__ = [
+    "APIS",
+    "CHAT",
+    "CLAUDE",
+    "RESPONSES",
+    "Conversation",
+    "Failure",
+    "Provider",
+    "Refused",
+    "Reply",
+    "ToolCall",
+    "blocks",
+    "check",
+    "history",
+    "words",
+]
