@@ -1,0 +1,1 @@
+"""Running recorded conversations through the engine."""

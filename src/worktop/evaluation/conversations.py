@@ -1,0 +1,151 @@
+"""Finding the conversations in a file, and the model calls in a conversation.
+
+A file holds messages, which make one conversation, or it holds requests and message lists. Each of those is a
+conversation of its own, unless it carries on from an earlier one, as the lines of a request log do.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from worktop.errors import InvalidInput
+from worktop.evaluation.files import read_values
+from worktop.log.match import Reader
+from worktop.wire import WIRES, Json, Message, Wire, content, wire_for
+from worktop.wire.base import expect, kind_of
+
+ASSUMED_MODELS = {"openai-chat": "gpt-5.6", "openai-responses": "gpt-5.6", "anthropic": "claude-sonnet-4-5"}
+
+_WRAPPERS = ("body", "params", "request")  # OpenAI's batch files, Anthropic's, and most request logs
+_RESPONSES_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
+_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
+
+
+class RecordedCall(NamedTuple):
+    body: Json
+    length: int
+    """How many of the body's messages had been written when the call was made."""
+
+
+@dataclass(slots=True)
+class Conversation:
+    source: str
+    """The file, and where in it the conversation starts."""
+    wire: Wire
+    calls: list[RecordedCall] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def requests(self) -> Iterator[Json]:
+        """What a client that sends everything would have sent, call by call."""
+        for body, length in self.calls:
+            yield body | {self.wire.field: self.wire.items(body)[:length]}
+
+
+def read_conversations(path: Path, *, api: str | None = None, model: str | None = None) -> list[Conversation]:
+    """`api` and `model` override what the file says or shows."""
+    conversations: list[Conversation] = []
+    by_history: dict[int, Conversation] = {}
+    for source, record in _records(path):
+        with _located(source):
+            wire, body = _body(record, api, model)
+            system, items = wire.split(body)
+            reader = Reader(wire, items, len(system))
+            history = [reader.copy(at) for at in range(len(items))]
+        starts = list(accumulate(history, lambda before, one: hash((before, one.digest)), initial=hash(wire.api)))
+        known = next((length for length in range(len(history), 0, -1) if starts[length] in by_history), 0)
+        if not known:
+            conversations.append(Conversation(source, wire))
+        conversation = by_history[starts[-1]] = by_history.pop(starts[known]) if known else conversations[-1]
+        if not body.get("model"):
+            body["model"] = ASSUMED_MODELS[wire.api]
+            conversation.remarks = [f"No model is named, so {body['model']} is assumed. Choose one with --model."]
+        conversation.calls += [RecordedCall(body, len(system) + at) for at in _calls(wire, history) if at > known]
+    if not (conversations := [one for one in conversations if one.calls]):
+        raise InvalidInput(f"{path}: there is no message here for a model to answer.")
+    return conversations
+
+
+@contextmanager
+def _located(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{source}: {error}") from None
+
+
+def _records(path: Path) -> list[tuple[str, Any]]:
+    """The file's requests and message lists, each with its place."""
+    values = read_values(path)
+    placed = [(f"{path}, line {line}", value) for line, value in values]
+    if len(values) == 1:
+        ((_, only),) = values
+        listed = isinstance(only, list)
+        placed = [(f"{path}, item {n}", item) for n, item in enumerate(only, 1)] if listed else [(str(path), only)]
+    if placed and _is_message(placed[0][1]):
+        return [(str(path), [value for _, value in placed])]
+    return placed
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or _is_responses_item(value))
+
+
+def _is_responses_item(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    parts = item["content"] if isinstance(item.get("content"), list) else []
+    return ("role" not in item and str(item.get("type")).endswith(_RESPONSES_ITEMS)) or any(
+        isinstance(part, dict) and part.get("type") in _RESPONSES_PARTS for part in parts
+    )
+
+
+def _body(record: Any, api: str | None, model: str | None) -> tuple[Wire, Json]:
+    """A record as a request body in its own wire format."""
+    if isinstance(record, list):
+        record = {"messages": record}
+    while isinstance(record, dict) and not record.keys() & {"messages", "input"} and record.keys() & _WRAPPERS:
+        record = next(record[name] for name in _WRAPPERS if name in record)
+    if not isinstance(record, dict) or not record.keys() & {"messages", "input"}:
+        raise InvalidInput(
+            f'expected a request with "messages" or "input", or messages with a "role"; got {kind_of(record)} without.'
+        )
+    body = record | ({"model": model} if model else {})
+    expect(body.get("model") or "", str, "model")
+    exported = body.pop("worktop", None)
+    if isinstance(exported, dict) and isinstance(exported.get("api"), str):
+        api = api or exported["api"]
+    wire = wire_for(body, api or _shown_by_messages(body))
+    if holder := wire.held_by_provider(body):
+        raise InvalidInput(f"with {holder}, the history is held by the provider, so there is nothing to replay.")
+    if wire.field == "input" and "messages" in body:
+        body["input"] = body.pop("messages")
+    if wire.api == "anthropic" and "system" not in body:
+        # A bare list has nowhere else to keep its system prompt.
+        system, body["messages"] = WIRES["openai-chat"].split(body)
+        if system:
+            body["system"] = "\n\n".join(content.read(one["content"], "messages[0].content")[0] for one in system)
+    return wire, body
+
+
+def _shown_by_messages(body: Json) -> str | None:
+    """The format, where saved messages show one that the field holding them, or a system message, would hide."""
+    if not isinstance(body.get("messages"), list):
+        return None
+    if any(map(_is_responses_item, body["messages"])):
+        return "openai-responses"
+    _, history = WIRES["openai-chat"].split(body)
+    shown = wire_for({"tools": body.get("tools"), "messages": history}, None)
+    return shown.api if shown.api == "anthropic" else None
+
+
+def _calls(wire: Wire, history: list[Message]) -> Iterator[int]:
+    """A call was made ahead of each of the model's turns, and one is due if the last word is not the model's."""
+    replies = [message.view.role == "assistant" for message in history]
+    for at in range(1, len(replies)):
+        if replies[at] and not (replies[at - 1] and wire.split_turns):
+            yield at
+    if replies and not replies[-1]:
+        yield len(replies)
