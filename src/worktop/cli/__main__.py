@@ -1,0 +1,3 @@
+from worktop.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""Options that several commands share, and the store that they name."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from worktop.errors import NotFound
+from worktop.settings import load_settings
+from worktop.stores import DEFAULT_FILE, Store, open_store
+
+StoreOption = Annotated[
+    str | None, typer.Option("--store", metavar="URL", help="Such as sqlite:///w.db. Default: the one in ./.worktop/.")
+]
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The settings file. Default: ./worktop.toml.")
+]
+UserOption = Annotated[str | None, typer.Option("--user", metavar="NAME", help="The user whose data is meant.")]
+TenantOption = Annotated[
+    str | None,
+    typer.Option(
+        "--tenant", metavar="HASH", help="The hash of a credential, or its start, as `sessions list` shows it."
+    ),
+]
+WindowOption = Annotated[
+    int | None, typer.Option("--window", metavar="TOKENS", min=1, help="The context window. Default: the model's own.")
+]
+ReserveOption = Annotated[
+    int | None,
+    typer.Option("--reserve", metavar="TOKENS", min=0, help="Kept for the reply. Default: the request's output limit."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def existing_store(url: str | None, config: Path | None) -> Store:
+    """The store that the options or the settings name, for commands that must not create one."""
+    url = load_settings({"store": url} if url else {}, config).store
+    if url is None or url.startswith("sqlite:///"):
+        path = Path(url.removeprefix("sqlite:///")).expanduser() if url else DEFAULT_FILE
+        if not path.exists():
+            raise NotFound(f"There is no store at {path}. Name another with --store.")
+    return open_store(url)
