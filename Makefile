@@ -3,11 +3,11 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(UV)
-	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000
-	$(RUN) --no-dev worktop replay examples/conversations/incident.en.json --window 4000
+	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000 --find YS20270109-58316
+	$(RUN) --no-dev worktop replay examples/conversations/incident.en.json --window 6000 --find INC-48213
 
 test: $(UV)
 	$(RUN) pytest
@@ -16,6 +16,10 @@ lint: $(UV)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+
+# The peers are laid over .venv for this run only, so they stay out of the lock file and the tests.
+bench: $(UV)
+	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py
 
 $(UV):
 	$(PYTHON) -m venv .tools
