@@ -49,7 +49,10 @@ def essentials(scene: Scene) -> list[Essential]:
     named: dict[range, str] = {}
     for at, name in places:
         if at is not None:
-            named.setdefault(exchange_at(entries, at), name)
+            span = exchange_at(entries, at)
+            named.setdefault(span, name)
+            if span.start and span.stop < len(entries) and entries[span.start].view.role == "system":
+                named.setdefault(exchange_at(entries, span.start - 1), name)  # Anthropic wants a user turn ahead of it
     return [Essential(*item) for item in named.items()]
 
 
