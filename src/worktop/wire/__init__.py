@@ -25,7 +25,7 @@ def wire_for(request: Any, api: str | None) -> Wire:
             f'Expected a request body such as {{"model": ..., "messages": [...]}}, got {kind_of(request)}.'
         )
     api = api or _detect(request)
-    if api not in WIRES:
+    if not isinstance(api, str) or api not in WIRES:
         raise InvalidInput(f"api: expected one of {', '.join(WIRES)}, got {api!r}.")
     return WIRES[api]
 

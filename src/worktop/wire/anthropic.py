@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from worktop.errors import InvalidInput
 from worktop.wire import content
 from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
 
@@ -11,12 +12,14 @@ ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "s
 THINKING = ("thinking", "redacted_thinking")
 STRUCTURE = ("tool_use", "tool_result", *THINKING)
 ANCHORS = ("compaction", "tool_addition", "tool_removal")
+SPEAKERS = {"tool_use": "assistant", "tool_result": "user"}
 EMPTY = "[empty]"
 
 
 class Anthropic(Wire):
     api = "anthropic"
     system_field = "system"
+    cache_marker = "cache_control"
 
     def _is_system_prompt(self, item: Any) -> bool:
         return False
@@ -28,9 +31,11 @@ class Anthropic(Wire):
         role = role_of(message, ROLES)
         text, attachments = content.read(message.get("content"), "content", STRUCTURE)
         blocks = content.parts_of(message.get("content"))
-        kinds = [block.get("type") for block in blocks]
+        kinds = [block.get("type", "") for block in blocks]
         calls, results = [], []
         for at, block in enumerate(blocks):
+            if kinds[at] in SPEAKERS and role != SPEAKERS[kinds[at]]:
+                raise InvalidInput(f"content[{at}]: a {kinds[at]} block cannot stand in a message of role {role!r}.")
             if kinds[at] == "tool_use":
                 call_id, name = (expect(block.get(field), str, f"content[{at}].{field}") for field in ("id", "name"))
                 calls.append(Call(call_id, name, json.dumps(block.get("input", {}), ensure_ascii=False)))
@@ -98,7 +103,15 @@ def _edit_result(block: Json, form: Form, at: int) -> Json:
 
 def _tidy(blocks: list[Json], role: str) -> list[Json]:
     """Results first, no blank text, and no empty turn: the API refuses anything else."""
-    kept = [block for block in blocks if not content.is_text(block) or block["text"].strip()]
+    kept = _without_blanks(blocks)
     if not kept and role != "system":
         return [{"type": "text", "text": EMPTY}]
     return sorted(kept, key=lambda block: block.get("type") != "tool_result")
+
+
+def _without_blanks(blocks: list[Json]) -> list[Json]:
+    kept = [block for block in blocks if not content.is_text(block) or block["text"].strip()]
+    for at, block in enumerate(kept):
+        if block.get("type") == "tool_result" and isinstance(inner := block.get("content"), list) and inner:
+            kept[at] = block | {"content": [p for p in inner if not content.is_text(p) or p["text"].strip()] or ""}
+    return kept

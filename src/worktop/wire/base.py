@@ -85,6 +85,9 @@ class Wire(ABC):
     """Where it holds a system prompt apart from them."""
     split_turns: ClassVar[bool] = True
     """Whether assistant messages in a row make one turn."""
+    cache_marker: ClassVar[str] = "prompt_cache_breakpoint"
+    reasoning_items: ClassVar[bool] = False
+    """Whether reasoning is a message of its own, which the reply that it led to must follow."""
     strict_ids: ClassVar[bool] = True
     """Whether call ids must be unique within a request."""
 

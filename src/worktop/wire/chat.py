@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from worktop.errors import InvalidInput
 from worktop.wire import content
 from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
 
@@ -29,6 +30,8 @@ class Chat(Wire):
             call_id = expect(message.get("tool_call_id"), str, "tool_call_id")
             return View(role, results=[Result(call_id, text)], attachments=attachments)
         calls = expect(message.get("tool_calls") or [], list, "tool_calls")
+        if calls and role != "assistant":
+            raise InvalidInput(f"tool_calls: a message of role {message['role']!r} cannot make calls.")
         return View(
             role,
             text,
@@ -58,17 +61,22 @@ class Chat(Wire):
 
 
 def alternating(messages: list[Json]) -> list[Json]:
-    """Join each user message to a user message or result before it, for chat templates that allow nothing else."""
+    """Join neighbours, for chat templates in which only a reply may come between two user messages, and vice versa."""
     joined: list[Json] = []
     for message in messages:
-        if message["role"] == "user" and joined and joined[-1]["role"] in ("user", "tool"):
-            joined[-1] = joined[-1] | {"content": _joined(joined[-1].get("content"), message.get("content"))}
+        last = joined[-1] if joined else {"role": None}
+        if message["role"] == "user" and last["role"] in ("user", "tool"):
+            joined[-1] = last | {"content": _joined(last.get("content"), message.get("content"))}
+        elif message["role"] == last["role"] == "assistant":
+            joined[-1] = last | message | {"content": _joined(last.get("content"), message.get("content"))}
         else:
             joined.append(message)
     return joined
 
 
 def _joined(first: Any, second: Any) -> Any:
+    if not first or not second:
+        return first or second or ""
     if isinstance(first, str) and isinstance(second, str):
         return f"{first}\n\n{second}"
     return content.parts_of(first) + content.parts_of(second)

@@ -7,6 +7,7 @@ from worktop.wire.base import Json, expect
 
 TEXT_TYPES = ("text", "input_text", "output_text")
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
+NESTED = ("content", "output")
 
 
 def is_text(part: Json) -> bool:
@@ -17,6 +18,15 @@ def parts_of(content: Any, text_type: str = "text") -> list[Json]:
     if isinstance(content, str):
         return [{"type": text_type, "text": content}] if content else []
     return list(content or [])
+
+
+def unmarked(node: Any) -> Any:
+    """A message, or its content, without cache markers."""
+    if isinstance(node, list):
+        return [unmarked(part) for part in node]
+    if not isinstance(node, dict):
+        return node
+    return {name: unmarked(value) if name in NESTED else value for name, value in node.items() if name not in MARKERS}
 
 
 def read(content: Any, path: str, structure: Collection[str] = ()) -> tuple[str, bool]:

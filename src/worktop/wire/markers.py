@@ -1,4 +1,4 @@
-"""Cache markers for Anthropic, which caches nothing without them."""
+"""Cache markers: Anthropic caches nothing without them, and later GPT models only up to the last message."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -26,6 +26,17 @@ def add_markers(request: Json, ends: Iterable[int]) -> None:
     ends = [at for at in dict.fromkeys(ends) if at > max(in_messages, default=-1)]
     for at in ends[: max(MOST - (theirs or 1), 0)]:
         messages[at] = messages[at] | {"content": _marked(messages[at]["content"])}
+
+
+def add_breakpoint(messages: list[Json], at: int, text_type: str) -> None:
+    """Have OpenAI cache up to a user message or result, because what follows it will not be sent again."""
+    message = messages[at]
+    field = "output" if "output" in message else "content"
+    if message.get("role") != "assistant" and isinstance(message.get(field), str | list):
+        parts = content.parts_of(message[field], text_type)
+        if parts and parts[-1].get("type") == text_type:
+            parts[-1] = {"prompt_cache_breakpoint": {"mode": "explicit"}} | parts[-1]
+            messages[at] = message | {field: parts}
 
 
 def _markers(blocks: Any) -> Iterator[Json]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from worktop.errors import InvalidInput, LimitExceeded
 from worktop.wire.base import Json, View, Wire, kind_of
-from worktop.wire.content import MARKERS, is_text
+from worktop.wire.content import MARKERS, NESTED, is_text
 
 MAX_MESSAGES = 200_000
 MAX_MESSAGE_BYTES = 64 * 2**20
@@ -35,6 +35,9 @@ class Message:
             message._view = wire.view(raw)
         except InvalidInput as error:
             raise InvalidInput(f"{path}.{error}") from None
+        names = [name for call in message.view.calls for name in call[:2]]
+        if not all(map(encodable, names)):
+            raise InvalidInput(f"{path}: a call's id or name holds a lone surrogate.")
         return message
 
     @property
@@ -49,6 +52,10 @@ class Message:
             self._derived[key] = compute()
         value: T = self._derived[key]
         return value
+
+
+def encodable(text: str) -> bool:
+    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def _from_sdk(value: Any) -> Any:
@@ -109,7 +116,7 @@ def _essence(node: Any) -> Any:
         return parts[0].get("text", parts) if lone_text else parts
     if isinstance(node, dict):
         return {
-            field: _essence(value) if field in ("content", "output") else value
+            field: _essence(value) if field in NESTED else value
             for field, value in node.items()
             if value is not None and field not in MARKERS
         }

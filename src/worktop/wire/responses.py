@@ -15,6 +15,7 @@ class Responses(Wire):
     api = "openai-responses"
     field = "input"
     system_field = "instructions"
+    reasoning_items = True
 
     def items(self, request: Mapping[str, Any]) -> Sequence[Any]:
         given = request.get("input")
