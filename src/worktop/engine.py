@@ -9,6 +9,8 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from worktop import tokens
 from worktop.cache import Cache
 from worktop.errors import InvalidInput, StoreUnavailable
@@ -19,15 +21,17 @@ from worktop.log.logs import UNNAMED, Logs, elsewhere
 from worktop.log.match import History, Match, Reader, match
 from worktop.log.records import Frame
 from worktop.report import Report, report_of
-from worktop.session import Session
+from worktop.session import Reach, Session
 from worktop.settings import load_settings
 from worktop.stores import Key, Store, open_store
 from worktop.window.budget import Budget, Calibration, budget
+from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.plan import plan
 from worktop.window.render import render
-from worktop.window.scene import Scene
+from worktop.window.scene import Piece, Scene
 from worktop.wire import Json, Wire, tool_name, wire_for
 from worktop.wire.base import expect
+from worktop.wire.message import encodable
 
 MAX_ATTEMPTS = 100
 MAX_NAME = 256
@@ -87,7 +91,7 @@ class Engine:
         clock: Callable[[], float] = time.time,
         **settings: Any,
     ) -> None:
-        url, opened = (store, None) if store is None or isinstance(store, str) else (None, store)
+        url, opened = (store, None) if store is None or isinstance(store, str | os.PathLike) else (None, store)
         named = {"window": window, "reserve": reserve, "store": url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
         self.store = opened or open_store(self.settings.store)
@@ -112,10 +116,17 @@ class Engine:
         """The request to send in place of `request`, which holds the whole history and is left as it is.
 
         `notes` stay beside this turn until the next rewrite, and `instructions` close this call only. Neither enters
-        the history. `credential` keeps the callers of a shared service apart; only a hash of it is stored.
+        the history, and without a session both last for one call. `credential` keeps the callers of a shared service apart;
+        only a hash of it is stored.
         """
         wire = wire_for(request, api)
         model = expect(request.get("model") or "", str, "model")
+        if not encodable(model):
+            raise InvalidInput("model: the name holds a lone surrogate.")
+        if window is not None and (type(window) is not int or window < 1):
+            raise InvalidInput(f"window: expected a number of tokens above 0, got {window!r}.")
+        notes = [expect(note, str, "notes") for note in (notes if isinstance(notes, list | tuple) else [notes])]
+        instructions = expect(instructions or "", str, "instructions")
         key = _key(credential, user, UNNAMED if session is None else _chosen(session))
         if holder := wire.held_by_provider(request):
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
@@ -130,12 +141,13 @@ class Engine:
             with log.lock:
                 history = reader.read(log.head)
         envelope = self._envelopes.read(wire, request, system, history.like.frame if history.like else None)
-        notes = [expect(note, str, "notes") for note in ([notes] if isinstance(notes, str) else notes)]
         call = _Call(request, wire, model, system, history, envelope, aliases, window, notes, instructions)
 
         for _ in range(MAX_ATTEMPTS):
             with log.lock:
                 outcome = self._attempt(call, log)
+                if session is not None and outcome is log:  # the history may be a request that the winner fitted
+                    call.history = reader.read(log.head)
             if isinstance(outcome, Fitted):
                 return outcome
             log = outcome
@@ -176,12 +188,14 @@ class Engine:
             target = Log(key)
 
         frame, scene = self._scene(call, log, found, now)
-        decided = plan(scene, prior_of(log, found, frame), call.notes, call.instructions)
+        notes = application_notes(scene, call.notes)
+        decided = plan(scene, prior_of(log, found, frame), *_additions(call, scene, notes))
         drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
         for entry in drafts.values():
             scene.tokens(entry)
         record = record_of(log, target, found, frame, decided, now)
         record.blobs = call.envelope.blobs(target.blobs)
+        record.remarks = left_out(call.notes, notes, decided.pieces)
         if not self._logs.append(target, record, drafts, call.aliases):
             return target
 
@@ -197,7 +211,8 @@ class Engine:
             alternate=frame.alternate,
             marked_from=(record.cached or 0) if marked else None,
         )
-        session = Session(self._logs, target.key, self._clock, found.entries if call.aliases else None)
+        reach = Reach(found.entries, frame, target.cursor.epoch) if call.aliases else None
+        session = Session(self._logs, target.key, self._clock, reach)
         counted = round(report.tokens / frame.calibration.scale)
         return Fitted(
             request, report, session, partial(self._calibrate, target, frame, counted) if _all_counted(call) else None
@@ -227,7 +242,7 @@ class Engine:
             margin=allowed.margin,
             calibration=calibration,
             alternate=alternate and wire.api == "openai-chat",
-            markers=settings.cache_markers and wire.api == "anthropic" and model.cache_marker == "cache_control",
+            markers=settings.cache_markers and model.cache_marker == wire.cache_marker,
         )
         reads = envelope.tools.count(RECALL_TOOL, lambda: RECALL_TOOL in map(tool_name, envelope.tools.value))
         room = allowed.room(system, tools)
@@ -265,6 +280,20 @@ def count_tokens(
     return tokens.count_tokens({**request, wire.field: messages}, api=wire.api, tokenizer=tokenizer)
 
 
+def _additions(call: _Call, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:
+    """The notes that stay, and what only this call says."""
+    closing = closing_instructions(scene, call.instructions)
+    if not call.aliases:
+        return notes, closing
+    # A stranger may go on from the same history, so nothing but the messages may outlast the call.
+    if scene.model.binds_reasoning and (call.notes or call.instructions):
+        raise InvalidInput(
+            f"{call.model} binds its reasoning to all that it was shown, so notes and instructions have to be "
+            "remembered. Pass session= to fit."
+        )
+    return [], [*(replace(note, layer="instructions") for note in notes), *closing]
+
+
 def _all_counted(call: _Call) -> bool:
     """Whether the usage will cover only what is in the request, and not also what the provider's own tools fetch."""
     own_tools = all(tool.get("type") in (None, "function", "custom") for tool in call.envelope.tools.value)
@@ -281,5 +310,6 @@ def _key(credential: str | None, user: str | None, session: str) -> Key:
     for name, value in (("user", "-" if user is None else user), ("session", session)):
         if not 0 < len(expect(value, str, name)) <= MAX_NAME or _UNFIT_FOR_A_NAME.search(value):
             raise InvalidInput(f"{name}: expected 1 to {MAX_NAME} characters, none of them a control character.")
+    credential = expect(credential or "", str, "credential")
     tenant = sha256(credential.encode("utf-8", "surrogatepass")).hexdigest()[:32] if credential else ""
     return Key(tenant, user or "", session)

@@ -4,18 +4,19 @@ import copy
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from worktop.errors import InvalidInput, NotFound
-from worktop.log.log import Log
+from worktop.log.log import Branch, Log
 from worktop.log.logs import UNNAMED, Logs
-from worktop.log.records import PinRecord, RetractionRecord
+from worktop.log.records import Frame, PinRecord, RetractionRecord
 from worktop.stores import Key
 from worktop.window.history import Entry
 from worktop.window.text import well_formed
 from worktop.wire import WIRES, Json, Message
+from worktop.wire.base import expect
 
 PAGE_SIZE = 8_000  # characters
 
@@ -29,6 +30,15 @@ class Page(str):
     pages: int
 
 
+class Reach(NamedTuple):
+    """All that one call presented. An unnamed conversation may share its log with strangers, so it sees only this."""
+
+    entries: Sequence[Entry]
+    frame: Frame
+    epoch: str
+    """Once the log is deleted, a stranger's may take its name."""
+
+
 class Session:
     """Get one from `Engine.session` or `Fitted.session`.
 
@@ -36,9 +46,9 @@ class Session:
     of a message that holds several.
     """
 
-    def __init__(self, logs: Logs, key: Key, clock: Callable[[], float], reach: Sequence[Entry] | None = None) -> None:
+    def __init__(self, logs: Logs, key: Key, clock: Callable[[], float], reach: Reach | None = None) -> None:
         self._logs, self._key, self._clock = logs, key, clock
-        self._reach = reach  # an unnamed conversation may share its log, so it sees only its own history
+        self._reach = reach
 
     @property
     def id(self) -> str:
@@ -55,7 +65,8 @@ class Session:
         """The current branch as it was given, after the latest system messages."""
         log = self._log()
         with log.lock:
-            system = json.loads(log.blobs[log.head.frame.system])[0] if log.head else []
+            branch = self._branch(log)
+            system = json.loads(log.blobs[branch.frame.system])[0] if branch else []
             return [*system, *copy.deepcopy([entry.original.raw for entry in self._entries(log)])]
 
     def handles(self) -> list[str]:
@@ -73,6 +84,7 @@ class Session:
             start, end = (_place(entries, self._entry(log, one)) for one in (number, last))
             shown = (entry for entry in entries[start : end + 1] if None not in entry.retracted)
             text = "\n\n".join(f"{entry.handle()} {entry.view.role}: {_text(entry.message)}" for entry in shown)
+        page, size = expect(page, int, "page"), expect(size, int, "size")
         pages = max(-(-len(text) // max(size, 1)), 1)
         if size < 1 or not 1 <= page <= pages:
             raise InvalidInput(f"{handle} has pages 1 to {pages} of {size} characters; there is no page {page}.")
@@ -95,6 +107,7 @@ class Session:
         correction: str | None = None,
     ) -> None:
         """Keep a message, or the latest result of a call, out of every later window; or show `correction` instead."""
+        text = expect(correction or "", str, "correction")
 
         def record(entry: Entry, result: int | None) -> RetractionRecord:
             view = entry.view
@@ -104,7 +117,7 @@ class Session:
                 result = 0
             if correction and result is None and not view.text and (view.results or view.calls):
                 raise InvalidInput(f"{entry.handle()} has no text of its own to correct. Name one result by call_id=.")
-            return RetractionRecord(self._clock(), entry.number, result, correction and well_formed(correction))
+            return RetractionRecord(self._clock(), entry.number, result, well_formed(text) if text else None)
 
         self._amend(message, call_id, record)
 
@@ -112,7 +125,7 @@ class Session:
         """The latest request as it was given, with the rest of the log under "worktop"."""
         log = self._log()
         with log.lock:
-            if (head := log.head) is None:
+            if (head := self._branch(log)) is None:
                 raise NotFound(f"There is no session {self.id!r}" + (f" for user {self.user!r}." if self.user else "."))
             frame, wire, current = head.frame, WIRES[head.frame.api], self._entries(log)
             fields = {
@@ -145,13 +158,19 @@ class Session:
     def _log(self) -> Log:
         return self._logs.open(self._key, fresh=True)
 
+    def _branch(self, log: Log) -> Branch | Reach | None:
+        if self._reach is None:
+            return log.head
+        return self._reach if self._reach.epoch == log.cursor.epoch else None
+
     def _entries(self, log: Log) -> list[Entry]:
         with log.lock:
-            return [] if log.head is None else list(log.head.entries if self._reach is None else self._reach)
+            branch = self._branch(log)
+            return list(branch.entries) if branch else []
 
     def _entry(self, log: Log, number: int, result: int | None = None) -> Entry:
         entry = log.entries.get(number)
-        if entry is None or (self._reach is not None and all(one.number != number for one in self._reach)):
+        if entry is None or (self._reach and all(one.number != number for one in self._entries(log))):
             raise NotFound(f"There is no message #{number} in this conversation.")
         if result is not None and not 0 <= result < len(entry.view.results):
             raise NotFound(f"Message #{number} has no result {result + 1}.")

@@ -151,7 +151,7 @@ def _retract(entry: Entry, record: RetractionRecord) -> None:
             text=text if view.text or not (view.results or view.calls) else None,
             results=dict.fromkeys(range(len(view.results)), RETRACTED),
             arguments={} if record.correction else dict.fromkeys(range(len(view.calls)), "{}"),
-            no_reasoning=entry.message.wire.api != "openai-responses",  # there, reasoning is an item of its own
+            no_reasoning=not entry.message.wire.reasoning_items,
             no_attachments=True,
         )
     (raw,) = entry.message.wire.apply(entry.message.raw, form)

@@ -75,15 +75,14 @@ class Logs:
         """The log that knows most of an unnamed history, the history, and the aliases to store with this call."""
         history = reader.read(self._hinted(tenant, user, reader))
         digests = history.digests()
-        start = max(history.shared - 2, len(digests) - ALIAS_REACH, 0)
-        chain = blake2b(records.encode([tenant, user, reader.wire.api]) + b"".join(digests[:start]), digest_size=12)
-        aliases = [] if digests else [chain.digest()]
-        for digest in digests[start:]:
-            chain.update(digest)
-            aliases.append(chain.digest())
-        name = self.store.find(tenant, user, aliases) or UNNAMED + aliases[-1].hex()
+        name, aliases = None, []
+        farthest = max(len(digests) - ALIAS_REACH, 0)
+        for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
+            aliases = _aliases(records.encode([tenant, user, reader.wire.api]), digests, start)
+            if name := self.store.find(tenant, user, aliases):
+                break
         # The second alias finds the conversation even if the client goes on to change its last message.
-        return self.open(Key(tenant, user, name)), history, aliases[-2:]
+        return self.open(Key(tenant, user, name or UNNAMED + aliases[-1].hex())), history, aliases[-2:]
 
     def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
         """A branch that the history probably follows. A wrong guess costs only time."""
@@ -92,6 +91,16 @@ class Logs:
             if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
                 return log.branches.get(hint[1])
         return None
+
+
+def _aliases(scope: bytes, digests: Sequence[bytes], start: int) -> list[bytes]:
+    """A hash of the history up to each message from `start` on."""
+    chain = blake2b(scope + b"".join(digests[:start]), digest_size=12)
+    aliases = [] if digests else [chain.digest()]
+    for digest in digests[start:]:
+        chain.update(digest)
+        aliases.append(chain.digest())
+    return aliases
 
 
 def elsewhere(log: Log, match: Match, alias: bytes) -> Key | None:

@@ -72,25 +72,29 @@ class Reader:
 
 def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
     """A client that feeds a fitted request back as its history means the conversation that it stood for."""
-    entries, pieces = branch.entries, branch.pieces
-
-    def repeats(sent: list[Json], start: int) -> bool:
-        places = range(start, start + len(sent))
-        return places.stop <= len(history.given) and all(
-            identity(message) == history.message(at).digest for at, message in zip(places, sent, strict=True)
-        )
-
+    pieces = branch.pieces
     first = next((at for at, piece in enumerate(pieces) if piece.text or piece.form), None)
     if first is None or history.shared > first:
         return history
-    originals = [entry.original.raw for entry in entries]
-    if not repeats(messages_of(wire, pieces[first], entries, originals), first):
-        return history
-    sent = [message for piece in pieces for message in messages_of(wire, piece, entries, originals)]
-    if not repeats(sent, 0):
-        return history
-    new = [history.message(at) for at in range(len(sent), len(history.given))]
-    return History(originals + history.given[len(sent) :], branch, len(originals), new)
+    entries = list(branch.entries)
+    originals, end = [entry.original.raw for entry in entries], 0
+    for piece in pieces:
+        spellings = [messages_of(wire, piece, entries, originals)]
+        if piece.text is None and entries[piece.at].message is not entries[piece.at].original:
+            raw = originals[piece.at]  # it may have been sent before it was retracted
+            spellings.append(wire.apply(raw, piece.form) if piece.form else [raw])
+        sent = next((sent for sent in spellings if _repeats(history, sent, end)), None)
+        if sent is None:
+            return history
+        end += len(sent)
+    new = [history.message(at) for at in range(end, len(history.given))]
+    return History(originals + history.given[end:], branch, len(originals), new)
+
+
+def _repeats(history: History, sent: list[Json], start: int) -> bool:
+    return start + len(sent) <= len(history.given) and all(
+        identity(message) == history.message(at).digest for at, message in enumerate(sent, start)
+    )
 
 
 class Match(NamedTuple):

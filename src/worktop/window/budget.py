@@ -50,7 +50,7 @@ class Calibration(NamedTuple):
         return self.counted >= 2000
 
     def after(self, counted: int, reported: int) -> "Calibration":
-        if not 1 / 3 < reported / counted < 3:  # the provider counted something that was not in the request
+        if not counted / 3 < reported < counted * 3:  # the provider counted something that was not in the request
             return self
         return Calibration(self.counted // 2 + counted, self.reported // 2 + reported)
 
@@ -69,4 +69,5 @@ def budget(
         raise DoesNotFit("the reply", reserve, window, "Lower the request's output limit or reserve, or raise window.")
     reserve = max(reserve, window - (model.max_input or window))
     error = min(error, CALIBRATED_ERROR) if known.settled else error
+    error = max(error, min(abs(known.scale - 1), CALIBRATED_ERROR))  # a count that needs correcting is not exact
     return Budget(window, reserve, round((window - reserve) * error / (1 + error)), known.scale)

@@ -1,6 +1,6 @@
 """What a call adds beside the history: notes, which stay until the next rewrite, and instructions, which do not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from worktop.settings import seconds
@@ -9,12 +9,38 @@ from worktop.window.history import end_of_turns, exchange_at, pair
 from worktop.window.scene import Piece, Scene
 from worktop.window.text import call_label, fenced, well_formed
 
+SHORTEST_NOTE = 50  # tokens
+
 
 def application_notes(scene: Scene, texts: Sequence[str]) -> list[Piece]:
-    """The caller's notes, each within an equal part of the notes' share."""
-    limit = int(scene.room * scene.settings.shares.notes) // max(len(texts), 1)
+    """The caller's notes, each within an equal part of the notes' share. Of too many, the last are left out."""
+    if not texts:
+        return []
+
+    def note(text: str) -> Piece:
+        return scene.said("notes", len(scene.entries) - 1, fenced(text, "the application"))
+
+    share = int(scene.room * scene.settings.shares.notes)
+    limit = max(share // len(texts) - note("...").tokens, SHORTEST_NOTE)
     shown = (excerpt(well_formed(text), limit, scene.counter.text, "", "from a longer note") for text in texts)
-    return [scene.said("notes", len(scene.entries) - 1, fenced(text, "the application")) for text in shown]
+    return within(map(note, shown), share)
+
+
+def within(notes: Iterable[Piece], limit: int) -> list[Piece]:
+    """The first notes, as many as fit."""
+    kept = []
+    for note in notes:
+        if (limit := limit - note.tokens) < 0:
+            break
+        kept.append(note)
+    return kept
+
+
+def left_out(given: Sequence[str], notes: Sequence[Piece], pieces: Sequence[Piece]) -> list[str]:
+    """A remark for the report, if the plan lacks some of the caller's notes."""
+    shown = {piece.text for piece in pieces} if given else set()
+    missing = len(given) - sum(note.text in shown for note in notes)
+    return [f"{missing} of {len(given)} notes had no room."] if missing else []
 
 
 def closing_instructions(scene: Scene, instructions: str | None) -> list[Piece]:

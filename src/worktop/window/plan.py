@@ -3,8 +3,11 @@
 A rewrite breaks the provider's cache. Where the model binds reasoning to the prefix, it also voids all reasoning.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import msgspec
 
 from worktop.errors import DoesNotFit
 from worktop.window import notes as additions
@@ -38,24 +41,25 @@ class Plan(NamedTuple):
     """Why the window was rewritten, if it was."""
 
 
-def plan(scene: Scene, prior: Prior, notes: Sequence[str] = (), instructions: str | None = None) -> Plan:
-    fresh, closing = additions.application_notes(scene, notes), additions.closing_instructions(scene, instructions)
+def plan(scene: Scene, prior: Prior, fresh: list[Piece], closing: list[Piece]) -> Plan:
+    """`fresh` are this call's notes, and `closing` is what only this call says."""
     if size(closing) > scene.room:
         raise DoesNotFit("the instructions", size(closing), scene.room, "Shorten them, or raise window.")
 
     def finished(pieces: list[Piece], notes: list[Piece]) -> list[Piece]:
         return additions.with_additions(scene, pieces, notes + additions.stale_notes(scene, pieces), closing)
 
-    def rewritten(keep_from: int | None = None) -> list[Piece]:
+    def rewritten(keep_from: int | None = None, scene: Scene = scene) -> list[Piece]:
         # This turn's notes outlive a rewrite in mid-turn, unless it is one that withdraws something.
         turn, room = latest_request(scene.entries) or 0, scene.room - size(closing)
         kept = [p for p in prior.pieces if p.layer == "notes" and turn <= p.at < prior.shared and not prior.outdated]
         kept = [*fresh, *kept] if size(fresh + kept) <= room * scene.settings.shares.notes else fresh
+        kept = kept and additions.within(kept, room - _claimed(scene))
         pieces = rewriting.rewrite(scene, room - size(kept), keep_from) if scene.entries else []
         pieces = additions.with_additions(scene, pieces, kept, [])
-        stale = additions.stale_notes(scene, pieces)
-        while size(pieces) + size(stale) > room and stale:
-            stale.pop(0)
+        if size(pieces) > room:
+            raise DoesNotFit("the history, cut to its least", size(pieces), room, "Raise window or lower reserve.")
+        stale = additions.within(reversed(additions.stale_notes(scene, pieces)), room - size(pieces))[::-1]
         return additions.with_additions(scene, pieces, stale, closing)
 
     pieces, reason = _extended(scene, prior)
@@ -66,7 +70,7 @@ def plan(scene: Scene, prior: Prior, notes: Sequence[str] = (), instructions: st
         return Plan(rewritten(), TOO_LARGE)
     reason = reason or prior.reframed
     if due := _due(scene, prior, pieces, cached=not reason):
-        smaller = rewritten(keep_from=_latest_turns(scene) if due == "turns" else None)
+        smaller = rewritten(_latest_turns(scene), _sized(scene, size(pieces))) if due == "turns" else rewritten()
         if size(smaller) < size(pieces):
             return Plan(smaller, reason or _DUE[due])
     return Plan(pieces, reason)
@@ -79,10 +83,28 @@ _DUE = {
 }
 
 
+def _claimed(scene: Scene) -> int:
+    """Tokens that have a better claim than notes: the request, the task and the pins, where they can be shown whole."""
+    newest = end_of_turns(scene.entries) - 1
+    spans = [one.span for one in rewriting.essentials(scene)] if scene.entries else []
+    sizes = [(sum(scene.tokens(scene.entries[at]) for at in span), span) for span in spans]
+    cap = scene.room // 3
+    return rewriting.MARK_TOKENS + sum(
+        tokens if tokens <= scene.room and (newest not in span or scene.entries[newest].asks) else min(tokens, cap)
+        for tokens, span in sizes
+    )
+
+
 def _cut(prior: Prior) -> int:
     """Where the prior plan's recent exchanges begin, if this history still has them."""
     cut = next((piece.at for piece in prior.pieces if piece.layer == "history"), 0)
     return cut if cut < prior.shared else 0
+
+
+def _sized(scene: Scene, tokens: int) -> Scene:
+    """With a working size of at most `tokens`, so that the digest of a short history is shorter still."""
+    working_size = min(scene.settings.working_size or tokens, tokens)
+    return dataclasses.replace(scene, settings=msgspec.structs.replace(scene.settings, working_size=working_size))
 
 
 def _latest_turns(scene: Scene) -> int | None:
@@ -96,17 +118,15 @@ def _extended(scene: Scene, prior: Prior) -> tuple[list[Piece], str | None]:
         return [], prior.outdated
     if start and (continues(entries, start) or continues(prior.entries, start)):
         last = exchange_at(entries, start - 1).start
-        if any(entry.view.calls for entry in entries[last:start]):  # their results have changed, so pair them again
+        if any(_awaits(scene, entry) for entry in entries[last:start]):  # what follows has changed, so pair them again
             start = last
     if sum(map(scene.tokens, entries[start:])) > 4 * scene.room and len(entries) - start > 100:
         return [], TOO_LARGE  # no need to shape what will not be shown
 
     bound = scene.model.binds_reasoning
     reasoned = max((at for at in range(start, len(entries)) if entries[at].view.reasoning), default=-1) if bound else -1
-    stop = next((i for i, piece in enumerate(prior.pieces) if piece.at >= start), len(prior.pieces))
-    pieces = list(prior.pieces[:stop])
-    if pieces and pieces[-1].at == start - 1 and reasoned < 0:  # instructions stay only under reasoning bound to them
-        pieces = [piece for piece in pieces if piece.layer != "instructions" or piece.at < start - 1]
+    lasting = start if reasoned >= 0 else start - 1  # instructions stay only under reasoning bound to them
+    pieces = [p for p in prior.pieces if p.at < lasting or (p.at < start and p.layer != "instructions")]
     if start < len(prior.entries) and (reasoned >= 0 or not _still_serves(scene, prior, pieces, start)):
         return [], "the history was edited"
     if bound and prior.reframed and (reasoned >= 0 or any(_shows_reasoning(scene, piece) for piece in pieces)):
@@ -122,6 +142,10 @@ def _extended(scene: Scene, prior: Prior) -> tuple[list[Piece], str | None]:
     return pieces, None
 
 
+def _awaits(scene: Scene, entry: Entry) -> bool:
+    return bool(entry.view.calls) or (entry.view.reasoning and scene.wire.reasoning_items)
+
+
 def _shows_reasoning(scene: Scene, piece: Piece) -> bool:
     return (
         piece.text is None and scene.entries[piece.at].view.reasoning and not (piece.form and piece.form.no_reasoning)
@@ -130,13 +154,13 @@ def _shows_reasoning(scene: Scene, piece: Piece) -> bool:
 
 def _still_serves(scene: Scene, prior: Prior, pieces: list[Piece], start: int) -> bool:
     """Whether what is left of a plan after an edit at `start` still shows all that it must."""
-    if all(piece.layer != "digest" for piece in prior.pieces):
-        return True
+    if any(piece.form and "cleared" in piece.form.why for piece in pieces):  # what replaced it may be gone
+        return False
     if any(piece.at >= start for piece in prior.pieces if piece.layer in ("digest", "pinned")):
         return False
-    shown = {piece.at for piece in pieces if piece.text is None}
+    whole = {piece.at for piece in pieces if piece.text is None and (piece.form is None or piece.form.whole)}
     needed = (latest_request(scene.entries), end_of_turns(scene.entries) - 1)
-    return all(at is None or at >= start or at in shown for at in needed)
+    return all(at is None or not 0 <= at < start or at in whole for at in needed)
 
 
 def _due(scene: Scene, prior: Prior, pieces: list[Piece], cached: bool) -> str | None:

@@ -123,7 +123,7 @@ def _table(value: Any) -> tuple[str, list[str]] | None:
     columns, shape = _columns(records), f"{len(records)} rows"
     if isinstance(value, dict):
         keys = [_inline(key) for key in value]
-        keyed_by = next((name for name, cells in columns if cells == keys), None)
+        keyed_by = next((name for name, cells in columns if cells == keys and name != "key"), None)
         shape += f" by {keyed_by or 'key'}"
         columns = columns if keyed_by else [("key", keys), *columns]
     header = f"({shape}): {'|'.join(name for name, _ in columns)}"

@@ -8,7 +8,8 @@ from worktop.window.history import Entry
 from worktop.window.scene import Piece
 from worktop.wire import Json, Wire
 from worktop.wire.chat import alternating
-from worktop.wire.markers import add_markers
+from worktop.wire.content import unmarked
+from worktop.wire.markers import add_breakpoint, add_markers
 
 
 def messages_of(wire: Wire, piece: Piece, entries: Sequence[Entry], given: Sequence[Json]) -> list[Json]:
@@ -17,7 +18,7 @@ def messages_of(wire: Wire, piece: Piece, entries: Sequence[Entry], given: Seque
     entry = entries[piece.at]
     message = given[piece.at]
     if entry.message is not entry.original or message is entry.original.raw:  # the log's own is never handed out
-        message = copy.deepcopy(entry.message.raw)
+        message = copy.deepcopy(unmarked(entry.message.raw))  # the client has moved its markers on since
     return wire.apply(message, piece.form) if piece.form else [message]
 
 
@@ -46,7 +47,11 @@ def render(
     if isinstance(request.get(wire.field), list | tuple) or messages != wire.items(request):
         fitted[wire.field] = messages  # a Responses input that was a string stays one while it can
     if marked_from is not None:
-        add_markers(fitted, [ends[at] for at in _worth_marking(pieces, marked_from) if ends[at] >= 0])
+        places = [ends[at] for at in _worth_marking(pieces, marked_from) if ends[at] >= 0]
+        if wire.api == "anthropic":
+            add_markers(fitted, places)
+        elif places and pieces[-1].layer == "instructions" and not alternate:
+            add_breakpoint(messages, places[0], "text" if wire.api == "openai-chat" else "input_text")
     return fitted
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Set
+from itertools import takewhile
 
 from worktop.window import records
 from worktop.window.history import Answer, Entry, pair
@@ -12,6 +13,7 @@ from worktop.wire import Call, Form
 
 WORTH_A_POINTER = 200  # characters
 WORTH_COMPACTING = 80
+POINTER_TOKENS = 20
 
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _READS_A_FILE = re.compile(r"(?i)(?:read|view|open|get|show|load)_?\w*file|^(?:read|view|cat)$|editor")
@@ -46,12 +48,22 @@ class Shaper:
         for answer in answers:
             if answer.call and not verbatim:
                 self._shrink(answer, answer.call, forms[answer.at])
-        if self.void and any(entries[at].view.reasoning for at in span):
-            for at in span:
-                if entries[at].view.role == "assistant":
-                    forms[at].no_reasoning = True
-                    forms[at].why.append("reasoning voided")
+        for at, why in self._unsound_reasoning(span):
+            forms[at].no_reasoning = True
+            forms[at].why.append(why)
         return [self.scene.shown(at, form) for at, form in forms.items()]
+
+    def _unsound_reasoning(self, span: range) -> list[tuple[int, str]]:
+        """The places of the messages that must go without their reasoning, and why."""
+        entries = self.scene.entries
+        if not any(entries[at].view.reasoning for at in span):
+            return []
+        said = [at for at in span if entries[at].view.role == "assistant"]
+        # Reasoning would repeat what a retracted reply said.
+        if self.void or any(entries[at].message is not entries[at].original for at in said):
+            return [(at, "reasoning voided") for at in said]
+        dangling = takewhile(lambda at: entries[at].view.reasoning, reversed(said))
+        return [(at, "reasoning led to no reply") for at in dangling] if self.scene.wire.reasoning_items else []
 
     def _catch_up(self) -> None:
         for piece in self._unread:
@@ -125,7 +137,7 @@ class Shaper:
                 "cleared",
             )
         elif scene.rule(call).shrink and call.name != scene.reader:
-            if len(given) > WORTH_A_POINTER and (first := self._results.get(given)):
+            if len(given) > WORTH_A_POINTER and (first := self._results.get(given)) and _outweighs(scene, given):
                 opening = " ".join(clip(text.strip(), 60).split())
                 text, why = (
                     f"[Identical to the result above that begins “{opening}” ({first[0].handle(first[1])})]",
@@ -142,6 +154,11 @@ class Shaper:
         if scene.settings.label_results:
             form.results[index] = fenced(form.results.get(index, text), f"external tool {call_label(call)}")
             form.why.append("labelled")
+
+
+def _outweighs(scene: Scene, text: str) -> bool:
+    """Whether a pointer would be shorter. A long rule of dashes is only a few tokens."""
+    return scene.counter.text(text[:2000]) > scene.counter.text(text[:60]) + POINTER_TOKENS
 
 
 def _may_be_a_file(call: Call) -> bool:
