@@ -116,8 +116,8 @@ class Engine:
         """The request to send in place of `request`, which holds the whole history and is left as it is.
 
         `notes` stay beside this turn until the next rewrite, and `instructions` close this call only. Neither enters
-        the history, and without a session both last for one call. `credential` keeps the callers of a shared service apart;
-        only a hash of it is stored.
+        the history, and without a session both last for one call. `credential` keeps the callers of a shared
+        service apart; only a hash of it is stored.
         """
         wire = wire_for(request, api)
         model = expect(request.get("model") or "", str, "model")

@@ -23,7 +23,7 @@ LIVE_BRANCHES = 32
 RETRACTED = "[Retracted.]"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Branch:
     """One line of history, and the last call that was made on it."""
 

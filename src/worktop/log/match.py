@@ -129,8 +129,9 @@ def match(log: Log, history: History, wire: Wire, now: float) -> Match:
         return shared, shared == len(branch.entries)
 
     rivals = [branch for branch in reversed(log.branches.values()) if branch.frame.api == wire.api]
-    if like and own:  # only a branch that goes on as this history does, or ends here, can do better
+    if like and own:  # the latest wins a tie; an older one does better only if it goes on as this history does, or ends
         at, following = history.shared, entries[history.shared : history.shared + 1]
-        rivals = [branch for branch in rivals if branch is like or branch.entries[at : at + 1] in (following, [])]
+        older = rivals.index(like) + 1
+        rivals[older:] = [branch for branch in rivals[older:] if branch.entries[at : at + 1] in (following, [])]
     base = max(rivals, key=overlap, default=None)
     return Match(base, overlap(base)[0] if base else 0, entries)

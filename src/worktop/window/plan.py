@@ -84,15 +84,10 @@ _DUE = {
 
 
 def _claimed(scene: Scene) -> int:
-    """Tokens that have a better claim than notes: the request, the task and the pins, where they can be shown whole."""
-    newest = end_of_turns(scene.entries) - 1
-    spans = [one.span for one in rewriting.essentials(scene)] if scene.entries else []
-    sizes = [(sum(scene.tokens(scene.entries[at]) for at in span), span) for span in spans]
-    cap = scene.room // 3
-    return rewriting.MARK_TOKENS + sum(
-        tokens if tokens <= scene.room and (newest not in span or scene.entries[newest].asks) else min(tokens, cap)
-        for tokens, span in sizes
-    )
+    """Tokens with a better claim than notes: each essential whole if it can be, and else a third of the room."""
+    needed = rewriting.essentials(scene) if scene.entries else []
+    sizes = (sum(scene.tokens(scene.entries[at]) for at in one.span) for one in needed)
+    return rewriting.MARK_TOKENS + sum(tokens if tokens <= scene.room else scene.room // 3 for tokens in sizes)
 
 
 def _cut(prior: Prior) -> int:
@@ -113,13 +108,9 @@ def _latest_turns(scene: Scene) -> int | None:
 
 def _extended(scene: Scene, prior: Prior) -> tuple[list[Piece], str | None]:
     """The prior pieces that still stand and the new messages after them; or else why there must be a rewrite."""
-    entries, start = scene.entries, prior.shared
     if prior.outdated:
         return [], prior.outdated
-    if start and (continues(entries, start) or continues(prior.entries, start)):
-        last = exchange_at(entries, start - 1).start
-        if any(_awaits(scene, entry) for entry in entries[last:start]):  # what follows has changed, so pair them again
-            start = last
+    entries, start = scene.entries, _first_to_shape(scene, prior)
     if sum(map(scene.tokens, entries[start:])) > 4 * scene.room and len(entries) - start > 100:
         return [], TOO_LARGE  # no need to shape what will not be shown
 
@@ -142,8 +133,18 @@ def _extended(scene: Scene, prior: Prior) -> tuple[list[Piece], str | None]:
     return pieces, None
 
 
-def _awaits(scene: Scene, entry: Entry) -> bool:
-    return bool(entry.view.calls) or (entry.view.reasoning and scene.wire.reasoning_items)
+def _first_to_shape(scene: Scene, prior: Prior) -> int:
+    """The first new message; or the start of its exchange, if that has to be paired again."""
+    entries, start = scene.entries, prior.shared
+    grew, shrank = continues(entries, start), continues(prior.entries, start)
+    if not grew and not shrank:
+        return start
+    opening = exchange_at(entries, start - 1).start
+    # A reply that follows unanswered calls came after their stubs, and leaves them where they are.
+    results_changed = shrank or entries[start].view.role == "tool"
+    calls = any(entry.view.calls for entry in entries[opening:start])
+    reasoning_waits = scene.wire.reasoning_items and entries[start - 1].view.reasoning
+    return opening if (calls and results_changed) or reasoning_waits else start
 
 
 def _shows_reasoning(scene: Scene, piece: Piece) -> bool:

@@ -47,7 +47,7 @@ class View(msgspec.Struct, frozen=True):
     anchored: bool = False
     """The provider reads state from it, so it never leaves the window."""
     hides_calls: bool = False
-    """Stands for calls that only the provider can see."""
+    """Stands for calls that only the provider can see, or of a kind that only it knows."""
     awaits_server: bool = False
     """A tool on the provider's side is still running, and no text may follow until it ends."""
     untidy: bool = False

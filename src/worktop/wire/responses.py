@@ -46,7 +46,7 @@ class Responses(Wire):
             "assistant",
             reasoning=kind == "reasoning",
             anchored=kind == "compaction",
-            hides_calls=kind == "item_reference",
+            hides_calls=kind == "item_reference" or "call_id" in message,
         )
 
     def _edit(self, message: Json, form: Form) -> Json | None:
