@@ -51,6 +51,8 @@ def binds_reasoning(model):
 def seal(request, before):
     """The signature of reasoning that follows the messages `before`: one half for them, one for the last reasoning."""
     read, previous = [], ""
+    if "messages" in request:
+        before = [{"role": message["role"], "content": message["content"]} for message in before]
     for role, block in blocks(before):
         if isinstance(block, dict) and block.get("type") in (*THINKING, "reasoning"):
             previous = block.get("signature") or block.get("data") or block.get("encrypted_content") or ""

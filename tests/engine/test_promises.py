@@ -1,0 +1,206 @@
+"""The eight promises, over seeded conversations. `SEEDS=200 pytest tests/engine/test_promises.py` digs deeper."""
+
+import copy
+import json
+import os
+import re
+import socket
+from typing import NamedTuple
+
+import pytest
+
+from support import APIS, Conversation, blocks, check, history, words
+from support.formats import binds_reasoning
+from worktop import Engine, Fitted, NotFound, count_tokens
+
+SEEDS = range(int(os.environ.get("SEEDS", "4")))
+CALLS = 40
+OPTIONS = [
+    {},
+    {"working_size": 700, "reminder": "Answer briefly."},
+    {"tools": {"search": {"keep_latest": 1}}, "rewrite_every": 4, "label_results": True},
+    {"keep_turns": 2, "rewrite_at": 0.8, "collapse_floods": True},
+    {"compact_json": False, "shares": {"digest": 0.7}},
+]
+
+
+class Call(NamedTuple):
+    given: dict
+    untouched: dict
+    fitted: Fitted
+    alone: dict
+    """What one engine that never restarted made of the same request."""
+    grew: bool
+    asked: list
+    passing: str | None
+    """How the text begins that was for this call only."""
+    logged: list
+
+
+class Run(NamedTuple):
+    api: str
+    window: int
+    session: str | None
+    engine: Engine
+    talk: Conversation
+    calls: list
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(api, seed, session) for api in APIS for seed in SEEDS for session in ("s", None)],
+    ids=lambda case: "-".join(map(str, case)),
+)
+def run(request, tmp_path_factory):
+    """A conversation served by two workers that share a file and sometimes restart, with the network cut."""
+    api, seed, session = request.param
+    talk = Conversation(api, seed, messy=True)
+    dice, window = talk.random, talk.random.choice([1_800, 2_500, 4_000, 9_000])
+    if dice.random() < 0.3:
+        talk.tools += ("recall",)
+    settings = {"window": window, **dice.choice(OPTIONS)}
+    store = f"sqlite:///{tmp_path_factory.mktemp('run')}/w.db"
+    workers, alone = [Engine(store=store, **settings) for _ in "ab"], Engine(store="memory://", **settings)
+    calls, sent = [], None
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "socket", None)
+        for number in range(CALLS):
+            grew = talk.advance(sent, edits=True)
+            if dice.random() < 0.03:
+                talk.system += " Be kind."
+            if dice.random() < 0.1:
+                workers.pop(0).close()
+                workers.append(Engine(store=store, **settings))
+            options = {"session": session, "user": "u", "api": api}
+            may_add = session or not binds_reasoning(talk.model)
+            if may_add and dice.random() < 0.1:
+                options["notes"] = [talk.prose(20)]
+            if may_add and dice.random() < 0.1:
+                options["instructions"] = f"Instruction {number}."
+            given = talk.request()
+            fitted = dice.choice(workers).fit(given, **options)
+            sent, passing = fitted.request, None
+            if "notes" in options and not session:
+                passing = "```data from the application"
+            elif "instructions" in options or "reminder" in settings:
+                passing = "[Instructions for"
+            same = alone.fit(talk.request(), **options).request
+            logged = fitted.session.messages()
+            calls.append(Call(given, talk.request(), fitted, same, grew, list(talk.asked), passing, logged))
+    yield Run(api, window, session, workers[0], talk, calls)
+    for engine in (*workers, alone):
+        engine.close()
+
+
+def test_it_fits(run):
+    for call in run.calls:
+        assert count_tokens(call.fitted.request, api=run.api) + 200 <= run.window
+
+
+def test_it_is_valid(run):
+    for call in run.calls:
+        check(call.fitted.request, run.api)
+        assert call.given == call.untouched
+        around = call.given.keys() - {"messages", "input", "system"}
+        assert {key: call.fitted.request[key] for key in around} == {key: call.given[key] for key in around}
+
+
+def test_nothing_is_lost(run):
+    for call in run.calls:
+        assert blocks(call.logged) == blocks(history(call.given))
+    last = run.calls[-1]
+    session = run.engine.session(last.fitted.session.id, user="u")
+    shown, handles = words(last.fitted.request), session.handles()
+    marked = set(re.findall(r"#\d+", shown))
+    for first, end in re.findall(r"(#\d+)[-–](#\d+)", shown):
+        marked.update(handles[handles.index(first) : handles.index(end) + 1])
+    assert marked <= set(handles)
+    for handle, message in zip(handles, run.talk.messages, strict=True):
+        original = session.read(handle, size=10**7)
+        if message.get("type") != "reasoning":
+            for fact in re.findall(r"(?:ID|K)\d+", words(without_reasoning(message))):
+                assert fact in original
+                assert fact in shown or handle in marked
+
+
+def without_reasoning(message):
+    message = {key: value for key, value in message.items() if key != "reasoning_content"}
+    if isinstance(message.get("content"), list):
+        message["content"] = [block for block in message["content"] if block["type"] != "thinking"]
+    return message
+
+
+def test_what_matters_stays(run):
+    for call in run.calls:
+        shown = words(call.fitted.request)
+        assert "You are a support agent." in shown
+        task, latest = call.asked[0][1], call.asked[-1][1]
+        if len(latest) < 1000:
+            assert latest in shown
+            assert task in shown
+        newest = history(call.given)[-1]
+        if len(json.dumps(history(call.given)[-6:])) < 2000:
+            assert all(fact in shown for fact in re.findall(r"(?:ID|K)\d+", words(without_reasoning(newest))))
+
+
+def test_the_cache_holds(run):
+    held = 0
+    for before, call in zip(run.calls, run.calls[1:], strict=False):
+        assert call.fitted.request == call.alone
+        if call.grew and not call.fitted.report.rewrite:
+            old, new = (read(one.fitted.request) for one in (before, call))
+            if before.passing and not new.startswith(old):
+                old = old[: old.rindex(before.passing)].rstrip()
+            assert new.startswith(old)
+            held += 1
+    assert held >= (2 if binds_reasoning(run.talk.model) else CALLS // 5)
+
+
+def read(request):
+    """The prompt as one text, since a chat template that needs alternation has its messages joined."""
+    shown = (block if isinstance(block, str) else words(block) for _, block in blocks(history(request)))
+    return re.sub(r"\s+", " ", " ".join(shown)).strip()
+
+
+def test_no_one_sees_anothers_context(run):
+    mine = run.calls[-1].fitted.session
+    for stranger in ({"user": "other"}, {}, {"user": "u", "credential": "key"}):
+        assert run.engine.sessions(**stranger) == []
+        with pytest.raises(NotFound):
+            run.engine.session(mine.id, **stranger).read("#1")
+
+    # Someone who opens the same way is sent what a new engine would send, and can reach no more than that.
+    opening = copy.deepcopy(run.calls[0].given)
+    with Engine(store="memory://", window=run.window, **other_settings(run.engine)) as fresh:
+        expected = fresh.fit(opening, api=run.api).request
+    fitted = run.engine.fit(opening, session=run.session and "t", user="u", api=run.api)
+    assert re.sub(r"#\d+", "#", words(fitted.request)) == re.sub(r"#\d+", "#", words(expected))
+    (own,) = fitted.session.handles()
+    for number in range(1, CALLS):
+        if f"#{number}" != own:
+            with pytest.raises(NotFound):
+                fitted.session.read(f"#{number}")
+
+
+def other_settings(engine):
+    return {name: getattr(engine.settings, name) for option in OPTIONS for name in option}
+
+
+def test_it_explains_itself(run):
+    for call in run.calls:
+        report, counted = call.fitted.report, count_tokens(call.fitted.request, api=run.api)
+        assert counted <= report.tokens <= counted * (1.25 if "mistral" in report.model else 1)  # joined messages
+        assert report.cached_tokens <= report.tokens and report.cost_units > 0
+        given = [message for message in history(call.given) if message.get("role") != "system"]
+        assert (report.kept < len(given)) == any(change.action == "moved out" for change in report.changes)
+        assert (report.kept < len(given)) == bool(report.layers["digest"])
+        assert report.changes or blocks(history(call.fitted.request)) == blocks(history(call.given)) or joined(report)
+        assert all(change.why in str(report) for change in report.changes)
+
+
+def joined(report):
+    return "mistral" in report.model
+
+
+def test_it_needs_no_model_and_no_network(run):
+    assert [call.fitted.report.call > 0 for call in run.calls] == [True] * CALLS  # `run` made them without sockets
