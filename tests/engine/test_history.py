@@ -53,6 +53,15 @@ def test_a_result_may_answer_an_unfamiliar_kind_of_call(engine):
     assert engine.fit(talk.results(("c1", "found")).request()).request == talk.request()
 
 
+def test_a_server_tools_result_stays_with_its_call_from_an_earlier_reply(engines):
+    talk = Conversation(CLAUDE).user("Go.")
+    talk.step(talk.prose(3_000)).step("ok")
+    talk.messages[1]["content"].insert(0, {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}})
+    talk.messages[3]["content"].insert(0, {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []})
+    fitted = engines().send(talk)
+    assert fitted.report.rewrite and "server_tool_use" in words(fitted.request)
+
+
 def test_a_reused_call_id_keeps_both_results(api, engine):
     talk = Conversation(api).user("Go.").step("first", id="call_0").step("second", id="call_0")
     assert {"first", "second"} <= set(words(engine.send(talk).request).split())

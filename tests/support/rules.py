@@ -154,7 +154,7 @@ def _anthropic(request, messages):
     roles = [role for role, _ in turns]
     if re.search(r"-(4-[6-9]|5)\b", request["model"]) and not re.search(r"-[34]-5\b", request["model"]):
         need(roles[-1] != "assistant", "This model does not support assistant message prefill")
-    ids, waiting, thought = set(), [], False
+    ids, waiting, thought, server_calls = set(), [], False, set()
     for at, (role, content) in enumerate(turns):
         if role == "system":
             need(at and roles[at - 1] == "user", "a system message must follow a user turn")
@@ -167,7 +167,11 @@ def _anthropic(request, messages):
             need(re.fullmatch(r"[a-zA-Z0-9_-]+", id) and id not in ids, f"tool_use id {id!r} is malformed or repeated")
             ids.add(id)
         for index, block in enumerate(content):
-            if block["type"] in THINKING:
+            if block["type"] in ("server_tool_use", "mcp_tool_use"):
+                server_calls.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                need(block["tool_use_id"] in server_calls, f"{block['type']} has no server_tool_use")
+            elif block["type"] in THINKING:
                 need("cache_control" not in block, "thinking cannot carry cache_control")
                 before = [{"role": r, "content": c} for r, c in [*turns[:at], (role, content[:index])]]
                 _signed(request, before, block.get("signature"), block.get("thinking"), first=not thought)

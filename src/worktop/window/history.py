@@ -50,6 +50,8 @@ def continues(entries: Sequence[Entry], at: int) -> bool:
     if not 0 < at < len(entries):
         return False
     before, view = entries[at - 1].view, entries[at].view
+    if view.resumes:
+        return before.role != "user"
     if view.role == "tool":
         return before.role == "assistant" or (before.role == "tool" and not (before.results and before.text))
     if view.role == "assistant":  # a system message in mid-history must stay just ahead of the reply to it

@@ -43,7 +43,7 @@ class Anthropic(Wire):
                 output, attached = content.read(block.get("content"), f"content[{at}].content")
                 results.append(Result(expect(block.get("tool_use_id"), str, f"content[{at}].tool_use_id"), output))
                 attachments |= attached
-        answered = [block.get("tool_use_id") for block in blocks]
+        called, answered = ([block.get(field) for block in blocks] for field in ("id", "tool_use_id"))
         return View(
             "tool" if results else role,
             text,
@@ -53,6 +53,7 @@ class Anthropic(Wire):
             attachments=attachments,
             anchored=any(kind in ANCHORS for kind in kinds),
             awaits_server=any(b.get("type") == "server_tool_use" and b.get("id") not in answered for b in blocks),
+            resumes=role == "assistant" and any(id and id not in called for id in answered),
             untidy=_tidy(blocks, role) != blocks,
         )
 

@@ -50,6 +50,8 @@ class View(msgspec.Struct, frozen=True):
     """Stands for calls that only the provider can see, or of a kind that only it knows."""
     awaits_server: bool = False
     """A tool on the provider's side is still running, and no text may follow until it ends."""
+    resumes: bool = False
+    """Holds the result of such a tool, which an earlier reply called."""
     untidy: bool = False
     """The provider would refuse it as it is. Applying any form mends it."""
 
