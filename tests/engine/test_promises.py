@@ -1,5 +1,6 @@
 """The eight promises, over seeded conversations. `SEEDS=200 pytest tests/engine/test_promises.py` digs deeper."""
 
+import contextlib
 import copy
 import json
 import os
@@ -11,7 +12,7 @@ import pytest
 
 from support import APIS, Conversation, blocks, check, history, words
 from support.formats import binds_reasoning
-from worktop import Engine, Fitted, NotFound, count_tokens
+from worktop import DoesNotFit, Engine, Fitted, InvalidInput, NotFound, count_tokens
 
 SEEDS = range(int(os.environ.get("SEEDS", "4")))
 CALLS = 40
@@ -204,3 +205,27 @@ def joined(report):
 
 def test_it_needs_no_model_and_no_network(run):
     assert [call.fitted.report.call > 0 for call in run.calls] == [True] * CALLS  # `run` made them without sockets
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pins_retractions_and_tight_windows_keep_it_valid(api, seed, engines):
+    talk, sent, withdrawn = Conversation(api, seed, messy=True), None, set()
+    engine, dice = engines(**OPTIONS[seed % len(OPTIONS)]), talk.random
+    for _ in range(CALLS):
+        talk.advance(sent, edits=True)
+        window = dice.choice([1_300, 1_600, *[3_000] * 6])
+        try:
+            fitted = engine.send(talk, window=window, notes=[talk.prose(60)] * (dice.random() < 0.2))
+        except DoesNotFit:
+            fitted = engine.send(talk, window=(window := 20_000))
+        sent, session = fitted.request, fitted.session
+        assert count_tokens(sent, api=api) + 200 <= window
+        assert withdrawn.isdisjoint(re.findall(r"ID\d+", words(sent)))
+        handle = dice.choice(session.handles())
+        if dice.random() < 0.1:
+            session.pin(handle)
+        elif dice.random() < 0.2:
+            with contextlib.suppress(NotFound, InvalidInput):  # it is retracted already, or has nothing to retract
+                facts = re.findall(r"ID\d+", session.read(handle, size=10**7))
+                session.retract(handle)
+                withdrawn.update(facts)

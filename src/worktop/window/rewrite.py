@@ -41,6 +41,7 @@ def essentials(scene: Scene) -> list[Essential]:
         ),
         (request, "the user's latest request"),
         (next((at for at, entry in enumerate(entries) if entry.asks), None), "the task"),
+        (0 if entries[0].view.role == "user" else None, "the task"),  # even retracted: templates need a user to open
         *((at, "a pinned message") for at, entry in enumerate(entries) if entry.number in scene.pins),
         (newest, "the newest exchange"),
         (len(entries) - 1, "the closing system message"),
