@@ -29,6 +29,7 @@ class Row(NamedTuple):
     text: str
     parent: int | None
     """The row that this one means little without: its table's header, or the key above it."""
+    tabular: bool = False
 
 
 class _Literal(str):
@@ -65,7 +66,7 @@ def _write(rows: list[Row], label: str, value: Any, depth: int, parent: int | No
         header, lines = table
         rows.append(Row(f"{indent}{label} {header}" if label else header, parent))
         parent = len(rows) - 1
-        rows.extend(Row(indent + line, parent) for line in lines)
+        rows.extend(Row(indent + line, parent, tabular=True) for line in lines)
         return
     lead = indent + {"": "", "-": "- "}.get(label, f"{label}: ")
     inline = _inline(value, INLINE_WIDTH if isinstance(value, dict | list) and value else None)
@@ -116,11 +117,17 @@ def _key(key: str) -> str:
 
 
 def _table(value: Any) -> tuple[str, list[str]] | None:
-    """A header and lines, if `value` is a list or map of objects that all have the same keys."""
+    """A header and lines, if `value` is a list, a map or a list of lists of objects that all have the same keys."""
     records = list(value.values()) if isinstance(value, dict) else value
+    grouped = isinstance(value, list) and all(isinstance(group, list) and group for group in value)
+    if grouped:
+        records = [record for group in value for record in group]
     if not isinstance(records, list) or len(records) < 2 or not _uniform(records):
         return None
     columns, shape = _columns(records), f"{len(records)} rows"
+    if grouped:
+        shape += f" in {len(value)} groups"
+        columns = [("group", [str(number) for number, group in enumerate(value, 1) for _ in group]), *columns]
     if isinstance(value, dict):
         keys = [_inline(key) for key in value]
         keyed_by = next((name for name, cells in columns if cells == keys and name != "key"), None)

@@ -12,9 +12,13 @@ _EMOJI = r"[\U0001f000-\U0001faff\u2600-\u27bf][\ufe0f\u200d]*"
 _FLOODS = (re.compile(rf"((?:{_EMOJI}){{4}})(?:{_EMOJI}){{8,}}+"), re.compile(r"(([^\s\d])\2{3})\2{16,}"))
 
 
+def fence_for(text: str) -> str:
+    return "`" * (max(map(len, _BACKTICKS.findall(text)), default=2) + 1)
+
+
 def fenced(text: str, source: str) -> str:
     """`text` as quoted data, in a fence longer than any inside it."""
-    fence = "`" * (max(map(len, _BACKTICKS.findall(text)), default=2) + 1)
+    fence = fence_for(text)
     return f"{fence}data from {' '.join(source.replace('`', '').split())}\n{text}\n{fence}"
 
 

@@ -1,0 +1,63 @@
+"""Results that arrive wrapped in strings: JSON inside JSON, or a program's printout of its result object.
+
+Each wrapping escapes every newline and quote once more. Unwrapped, the same text is shorter and easier to read.
+"""
+
+import re
+
+from worktop.window.records import Row, rows_of
+from worktop.window.text import fence_for
+
+WORTH_UNWRAPPING = 100  # characters
+MOST_WRAPPINGS = 4
+
+# A tool that clips its own output leaves the last string open.
+_STRING = re.compile(r""""((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
+_PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
+_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt\\"'/])""")
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+def readable(text: str) -> list[Row] | None:
+    """The rows of a one-line result that has a more readable form. Longer texts may be files, and stay as they are."""
+    return None if "\n" in text.strip() else unwrapped(text.strip())
+
+
+def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
+    """None unless `text` is JSON, or consists mostly of wrapped strings."""
+    if depth > MOST_WRAPPINGS:
+        return None
+    outer = rows_of(text)
+    if outer is None:
+        wrapped = (
+            sum(len(string[0]) for string in _STRING.finditer(text) if _wraps(string)) if _PRINTOUT.match(text) else 0
+        )
+        if wrapped * 2 <= len(text):
+            return None
+    rows: list[Row] = []
+    places: list[int] = []
+    for row in outer or [Row(text, None)]:
+        places.append(len(rows))
+        parent, done = None if row.parent is None else places[row.parent], 0
+        for string in filter(_wraps, () if row.tabular else _STRING.finditer(row.text)):
+            inner = _ESCAPE.sub(_unescaped, string[1] or string[2])
+            inner = inner.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins an emoji's two escapes
+            fence = fence_for(inner)
+            rows.append(Row(row.text[done : string.start()] + fence, parent))
+            start, done = len(rows), string.end()
+            nested = unwrapped(inner.strip(), depth + 1) or [Row(inner, None)]
+            rows += [one._replace(parent=None if one.parent is None else start + one.parent) for one in nested]
+            rows.append(Row(fence, None))
+        if done < len(row.text):
+            rows.append(row._replace(text=row.text[done:], parent=parent))
+    return rows
+
+
+def _wraps(string: re.Match[str]) -> bool:
+    body = string[1] or string[2] or ""
+    return len(body) > WORTH_UNWRAPPING and ("\\n" in body or body[0] in "[{")
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[0][1:]
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED.get(code, code)
