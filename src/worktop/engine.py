@@ -247,7 +247,9 @@ class Engine:
         reads = envelope.tools.count(RECALL_TOOL, lambda: RECALL_TOOL in map(tool_name, envelope.tools.value))
         room = allowed.room(system, tools)
         reader = RECALL_TOOL if reads else None
-        return frame, Scene(found.entries, wire, model, counter, counted_by, settings, room, now, log.pins, reader)
+        return frame, Scene(
+            found.entries, wire, model, counter, counted_by, settings, room, system + tools, now, log.pins, reader
+        )
 
     def _counter(self, model: str, wire: Wire) -> tokens.Counter:
         counter = self._counters.get((model, wire.api))

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -47,9 +47,9 @@ class ToolRule(_Section, frozen=True):
 class Shares(_Section, frozen=True):
     """Caps, as shares of the room beside the system prompt and tools. What a layer leaves flows to history."""
 
-    digest: Share = 0.4
+    digest: Share = 0.9
     result: Share = 0.5
-    """One tool result, when the model has a tool to read the rest or the result cannot fit."""
+    """One tool result, when the model has a tool to read the rest."""
     notes: Share = 0.25
     """The notes that one call adds."""
 
@@ -63,8 +63,11 @@ class Settings(_Section, frozen=True):
     tokenizer: str | None = None
     """The path of the model's own `tokenizer.json`."""
 
-    working_size: Count | None = 20_000
-    """Past this many tokens of history, a rewrite happens when it pays. None or 0 turns that off."""
+    working_size: Count | Literal["auto"] | None = "auto"
+    """Past this many tokens of history, a rewrite happens when it pays. None or 0 turns that off.
+
+    "auto" starts at 10,000 and grows with the conversation to 24,000.
+    """
     keep_turns: Positive | None = None
     """The latest user turns that a rewrite keeps whole, room permitting. Default: by size."""
     rewrite_at: Annotated[float, Meta(gt=0, le=1)] = 1.0

@@ -14,8 +14,8 @@ BUSY_SECONDS = 10
 PRAGMAS = """
 PRAGMA synchronous = NORMAL;       -- a commit survives the process being killed, without waiting for the disk
 PRAGMA secure_delete = ON;         -- deleted text is overwritten
-PRAGMA wal_autocheckpoint = 100;   -- pages: keeps the write-ahead log small beside the data
-PRAGMA journal_size_limit = 262144;
+PRAGMA wal_autocheckpoint = 32;    -- pages: keeps the write-ahead log small beside the data
+PRAGMA journal_size_limit = 131072;
 PRAGMA foreign_keys = ON;
 """
 

@@ -8,9 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from worktop.window import records
-from worktop.window.lines import facts, segments, words
+from worktop.window.lines import facts, segments, template, words
 from worktop.window.text import well_formed
+from worktop.window.unwrap import readable
 
 GAP_TOKENS = 5
 MOST_CANDIDATES = 5_000
@@ -41,7 +41,7 @@ def _mark(shown: int, total: int, original: str) -> str:
 
 def _lines(text: str) -> tuple[list[str], list[int | None]]:
     """The lines, and for each the line that it needs beside it."""
-    rows = records.rows_of(text) if "\n" not in text.strip() else None
+    rows = readable(text)
     if rows is None:
         lines = segments(text)
         return lines, [None] * len(lines)
@@ -67,7 +67,7 @@ def _by_worth(lines: list[str], asked: str) -> list[int]:
     for at, line in enumerate(lines):
         from_end = len(lines) - 1 - at
         value = 2 / (1 + at / 20) + 1.5 / (1 + from_end / 5) + 3 * relevance[at] / best
-        kind = line.translate(_NO_DIGITS)
+        kind = template(line)
         if kind in kinds_seen:  # a log says the same thing many times over
             value *= 0.3 if relevance[at] < best else 1
         elif _TROUBLE.search(line):
@@ -88,9 +88,6 @@ def _by_worth(lines: list[str], asked: str) -> list[int]:
     return sorted(range(len(lines)), key=worth.__getitem__, reverse=True)[:MOST_CANDIDATES]
 
 
-_NO_DIGITS = str.maketrans("", "", "0123456789")
-
-
 def _favour_causes(lines: list[str], worth: list[float]) -> None:
     """Of a stack trace, only the frames next to an error's own line are worth much."""
     frames = [at for at, line in enumerate(lines) if _FRAME.match(line)]
@@ -108,10 +105,9 @@ def _choose(
     for at in order:
         if budget <= GAP_TOKENS:
             break
-        needed, line = [], at
-        while line is not None and line not in chosen:
-            needed.append(line)
-            line = parents[line]  # type: ignore[assignment]
+        needed = [] if at in chosen else [at]
+        while needed and (parent := parents[needed[-1]]) is not None and parent not in chosen:
+            needed.append(parent)
         gaps = sum(1 - (one - 1 in chosen or one == 0) - (one + 1 in chosen) for one in needed)
         if (cost := sum(count(lines[one]) for one in needed) + gaps * GAP_TOKENS) <= budget:
             chosen.update(needed)

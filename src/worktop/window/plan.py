@@ -12,6 +12,7 @@ import msgspec
 from worktop.errors import DoesNotFit
 from worktop.window import notes as additions
 from worktop.window import rewrite as rewriting
+from worktop.window.depth import depth, working_size
 from worktop.window.history import Entry, continues, end_of_turns, exchange_at, exchanges, latest_request
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.shaping import Shaper
@@ -55,7 +56,8 @@ def plan(scene: Scene, prior: Prior, fresh: list[Piece], closing: list[Piece]) -
         kept = [p for p in prior.pieces if p.layer == "notes" and turn <= p.at < prior.shared and not prior.outdated]
         kept = [*fresh, *kept] if size(fresh + kept) <= room * scene.settings.shares.notes else fresh
         kept = kept and additions.within(kept, room - _claimed(scene))
-        pieces = rewriting.rewrite(scene, room - size(kept), keep_from) if scene.entries else []
+        cached = [] if prior.outdated or prior.reframed else [p for p in prior.pieces if p.at < prior.shared]
+        pieces = rewriting.rewrite(scene, room - size(kept), keep_from, cached) if scene.entries else []
         pieces = additions.with_additions(scene, pieces, kept, [])
         if size(pieces) > room:
             raise DoesNotFit("the history, cut to its least", size(pieces), room, "Raise window or lower reserve.")
@@ -98,8 +100,8 @@ def _cut(prior: Prior) -> int:
 
 def _sized(scene: Scene, tokens: int) -> Scene:
     """With a working size of at most `tokens`, so that the digest of a short history is shorter still."""
-    working_size = min(scene.settings.working_size or tokens, tokens)
-    return dataclasses.replace(scene, settings=msgspec.structs.replace(scene.settings, working_size=working_size))
+    settings = msgspec.structs.replace(scene.settings, working_size=min(working_size(scene) or tokens, tokens))
+    return dataclasses.replace(scene, settings=settings)
 
 
 def _latest_turns(scene: Scene) -> int | None:
@@ -175,15 +177,16 @@ def _due(scene: Scene, prior: Prior, pieces: list[Piece], cached: bool) -> str |
             return None
     if settings.rewrite_every and sum(entry.asks for entry in entries[prior.rewritten_at :]) >= settings.rewrite_every:
         return "turns"
-    full, large = total > scene.room * settings.rewrite_at, total > (settings.working_size or total)
-    if not full and not large:
+    full, working = total > scene.room * settings.rewrite_at, working_size(scene)
+    if not full and total <= (working or total):
         return None
     held = {at for one in rewriting.essentials(scene) for at in one.span}
-    fixed = size(piece for piece in pieces if piece.text is None and piece.at in held)
-    after = rewriting.space(scene, scene.room - fixed) * (settings.shares.digest + rewriting.RECENT_SHARE)
-    if full and total - fixed > after:
+    movable = total - size(piece for piece in pieces if piece.text is None and piece.at in held)
+    sizes = depth(scene, scene.room - total + movable)
+    after = sizes.fresh_digest + sizes.recent
+    if full and movable > after:
         return "fill"
-    if large and total - fixed > (settings.working_size or 0) and (not cached or _pays(scene, total - fixed, after)):
+    if working and movable > working and (not cached or _pays(scene, movable, after)):
         return "size"
     return None
 

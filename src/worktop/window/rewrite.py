@@ -1,21 +1,22 @@
 """Laying the window out afresh: what must stay, then the recent exchanges, then a digest of the rest."""
 
 from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
 
 from worktop.errors import DoesNotFit
+from worktop.window.depth import MOST_WORKING_SIZE, Depth, depth
 from worktop.window.digest import digest
 from worktop.window.history import end_of_turns, exchange_at, exchanges, exchanges_before, latest_request, pair
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.shaping import Shaper
 from worktop.window.squeeze import squeeze
 
-RECENT_SHARE = 0.2
-"""Of the space that history may grow to, what a rewrite gives to recent exchanges, the newest included."""
-DIGEST_FLOOR = 0.0
-MARK_TOKENS = 45
+SHORTEST_SEQUEL = 100  # tokens
+MARK_TOKENS = 30
 """Enough to say what has left the window."""
 
 
@@ -57,14 +58,12 @@ def essentials(scene: Scene) -> list[Essential]:
     return [Essential(*item) for item in named.items()]
 
 
-def space(scene: Scene, room: int) -> int:
-    """How large history grows between rewrites, given the room that the essentials leave."""
-    room -= int(scene.room * (1 - scene.settings.rewrite_at))
-    return max(min(room, scene.settings.working_size or room), 0)
+def rewrite(scene: Scene, room: int, keep_from: int | None = None, cached: Sequence[Piece] = ()) -> list[Piece]:
+    """A plan within `room`.
 
-
-def rewrite(scene: Scene, room: int, keep_from: int | None = None) -> list[Piece]:
-    """A plan within `room`. With `keep_from`, the exchanges from that place on stay whole if they fit."""
+    With `keep_from`, the exchanges from that place on stay whole if they fit. `cached` is the last plan, as far as
+    the provider's cache still holds it.
+    """
     entries, cleared = scene.entries, _cleared(scene)
     newest = exchange_at(entries, max(end_of_turns(entries) - 1, 0))
 
@@ -78,14 +77,13 @@ def rewrite(scene: Scene, room: int, keep_from: int | None = None) -> list[Piece
     )
     _hold_verbatim_results(scene, limits, room, cleared)
     free = room - sum(limits.values())
-    growth = space(scene, free + limits[newest])
-    digest_limit = min(int(growth * scene.settings.shares.digest), free)
-    recent_limit = int(growth * RECENT_SHARE) - limits[newest]
+    sizes = depth(scene, free + limits[newest])
+    recent_limit = sizes.recent - limits[newest]
     if keep_from is None and scene.settings.keep_turns:
         asks = [at for at, entry in enumerate(entries) if entry.asks]
         keep_from = asks[-scene.settings.keep_turns :][0] if asks else 0
     if keep_from is not None:
-        recent_limit = free - (digest_limit // 2 if keep_from else 0) - MARK_TOKENS
+        recent_limit = free - (min(sizes.fresh_digest, free) // 2 if keep_from else 0) - MARK_TOKENS
 
     cut = newest.start
     for span in exchanges_before(entries, cut):
@@ -105,9 +103,37 @@ def rewrite(scene: Scene, room: int, keep_from: int | None = None) -> list[Piece
         # The digest follows the task and pins, but precedes a later request: that is what the model is working on.
         place = sum(piece.layer == "pinned" for piece in pieces)
         place -= place > 1 and pieces[place - 1].at == request
-        limit = min(max(digest_limit, MARK_TOKENS), room - size(pieces))
-        pieces.insert(place, digest(scene, cut, pieces, cleared, limit))
+        pieces[place:place] = _digests(scene, pieces, place, cut, cached, cleared, sizes, room - size(pieces))
     return pieces
+
+
+def _digests(
+    scene: Scene,
+    pieces: list[Piece],
+    place: int,
+    cut: int,
+    cached: Sequence[Piece],
+    cleared: set[tuple[int, int]],
+    sizes: Depth,
+    room: int,
+) -> list[Piece]:
+    """The digests to stand at `place`: the cached ones that can stay, and a new one."""
+    retired = {at for at, _ in cleared}
+    still_cached = [(p.at, p.form, p.text) for p in cached[:place]] == [(p.at, p.form, None) for p in pieces[:place]]
+    kept = list(
+        takewhile(lambda p: p.layer == "digest" and p.at < cut and retired.isdisjoint(p.quotes), cached[place:])
+    )
+    leaving = size(piece for piece in cached if piece.layer == "history" and piece.at < cut)
+    sequel = max(int(leaving * sizes.sequel), SHORTEST_SEQUEL)
+    recent = min(size(piece for piece in pieces if piece.layer == "history"), sizes.recent)
+    share = min(sizes.all_digests, sizes.space - recent)
+    if not still_cached or size(kept) + sequel * 0.6 > share:
+        kept = []
+    while kept and size(kept) + max(min(sequel * 0.6, room * 0.3), MARK_TOKENS) > room:
+        kept.pop()
+    most = min(max(share - size(kept), MARK_TOKENS), room - size(kept))
+    limit = max(sizes.fresh_digest - size(kept), sequel if kept else 0)
+    return [*kept, digest(scene, cut, [*pieces, *kept], cleared, limit, most)]
 
 
 def _share(scene: Scene, wanted: dict[Essential, list[Piece]], room: int, newest: range) -> dict[range, int]:
@@ -132,8 +158,9 @@ def _share(scene: Scene, wanted: dict[Essential, list[Piece]], room: int, newest
         if one.name == "the user's latest request":  # after that, the model must see what has just come back
             left -= grant(newest, min(whole[newest], room // 3))
     cut_short = sorted((span for span in whole if limits[span] < whole[span]), key=whole.__getitem__)
-    cap = int(room * scene.settings.shares.result)
     for done, span in enumerate(cut_short):
+        # What has just come back can be seen only now. Any other excerpt stays, and must leave room to go on.
+        cap = min(int(room * (0.9 if span == newest else 0.4)), MOST_WORKING_SIZE)
         left -= grant(span, min(cap, limits[span] + left // (len(cut_short) - done)))
     return limits
 
@@ -162,8 +189,8 @@ def _cleared(scene: Scene) -> set[tuple[int, int]]:
 
 
 def _hold_verbatim_results(scene: Scene, limits: dict[range, int], room: int, cleared: set[tuple[int, int]]) -> None:
-    """Results that may not shrink stay whole, the latest first, in up to a result's share of the free room."""
-    left, texts = int(space(scene, room - sum(limits.values())) * scene.settings.shares.result), set()
+    """Results that may not shrink stay whole, the latest first, in up to half of history's space."""
+    left, texts = depth(scene, room - sum(limits.values())).space // 2, set()
     for span, (at, index), tool in _ruled_results(scene):
         text = scene.entries[at].view.results[index].text
         if not scene.settings.tools[tool].shrink and (at, index) not in cleared and text not in texts:

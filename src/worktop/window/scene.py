@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -33,7 +34,7 @@ def size(pieces: Iterable[Piece]) -> int:
     return sum([piece.tokens for piece in pieces])
 
 
-@dataclass(slots=True)
+@dataclass
 class Scene:
     entries: Sequence[Entry]
     wire: Wire
@@ -43,11 +44,17 @@ class Scene:
     settings: Settings
     room: int
     """Tokens that the pieces may take."""
+    fixed_tokens: int
+    """Of the system prompt and tools."""
     now: float
     pins: Set[int] = frozenset()
     """Entry numbers."""
     reader: str | None = None
     """The name of a tool in the request with which the model can open a handle."""
+
+    @cached_property
+    def history_tokens(self) -> int:
+        return sum(map(self.tokens, self.entries))
 
     def tokens(self, entry: Entry) -> int:
         if entry.counted_by != self.counter_name:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Set
 from itertools import takewhile
 
-from worktop.window import records
+from worktop.window.depth import working_size
 from worktop.window.history import Answer, Entry, pair
 from worktop.window.scene import Piece, Scene
 from worktop.window.squeeze import excerpt_result
 from worktop.window.text import call_label, clip, fenced, original_at, well_formed, without_floods
+from worktop.window.unwrap import readable
 from worktop.wire import Call, Form
 
 WORTH_A_POINTER = 200  # characters
@@ -148,9 +149,10 @@ class Shaper:
         if text != given:
             form.results[index] = text
             form.why.append(why)
-        cap = int(scene.room * scene.settings.shares.result)
-        if scene.reader and scene.rule(call).shrink and call.name != scene.reader and scene.tokens(entry) > cap:
-            excerpt_result(scene, answer, form, cap)
+        if scene.reader and scene.rule(call).shrink and call.name != scene.reader:
+            cap = int(min(scene.room, working_size(scene) or scene.room) * scene.settings.shares.result)
+            if scene.tokens(entry) > cap:
+                excerpt_result(scene, answer, form, cap)
         if scene.settings.label_results:
             form.results[index] = fenced(form.results.get(index, text), f"external tool {call_label(call)}")
             form.why.append("labelled")
@@ -167,6 +169,6 @@ def _may_be_a_file(call: Call) -> bool:
 
 
 def _compact(text: str, scene: Scene) -> str:
-    rows = records.rows_of(text) if len(text) > WORTH_COMPACTING and "\n" not in text.strip() else None
+    rows = readable(text) if len(text) > WORTH_COMPACTING else None
     compact = well_formed("\n".join(row.text for row in rows or ()))
     return compact if compact and scene.counter.text(compact) < scene.counter.text(text) else text

@@ -1,0 +1,52 @@
+"""How deep a rewrite cuts. The figures were chosen by replaying recorded runs.
+
+Whatever a rewrite writes is paid for at the cache's write price, and the more it keeps, the sooner the next one comes.
+So most rewrites leave the digest as it is, still cached, and add a short sequel for the messages that leave now. Only
+when the sequels fill the digest's share is it drawn afresh.
+"""
+
+from typing import NamedTuple
+
+from worktop.window.scene import Scene
+
+LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 10_000, 24_000
+WORKING_SIZE_GROWTH = 0.12  # for each token of the conversation
+
+# Shares of history's space.
+FRESH_DIGEST, SEQUEL = 0.4, 0.19
+RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.26, 0.25, 0.04
+
+
+class Depth(NamedTuple):
+    """Tokens, for each part of a rewritten history."""
+
+    space: int
+    """What history may grow to before the next rewrite."""
+    recent: int
+    """The recent exchanges, the newest included."""
+    fresh_digest: int
+    all_digests: int
+    sequel: float
+    """A sequel's size, as a share of what it stands for."""
+
+
+def working_size(scene: Scene) -> int | None:
+    """Left to itself, it grows with the conversation, which has ever more to remember."""
+    if isinstance(chosen := scene.settings.working_size, str):
+        return min(LEAST_WORKING_SIZE + int(scene.history_tokens * WORKING_SIZE_GROWTH), MOST_WORKING_SIZE)
+    return chosen or None
+
+
+def depth(scene: Scene, room: int) -> Depth:
+    """`room` is what the essentials, other than the newest exchange, leave."""
+    available = max(room - int(scene.room * (1 - scene.settings.rewrite_at)), 1)
+    space = min(available, working_size(scene) or available)
+    cap = scene.settings.shares.digest
+    # Beside a long system prompt a rewrite is a small part of the bill, so it can afford to keep more.
+    weight = (scene.fixed_tokens + scene.room - room) / space + 0.75
+    fresh, sequel = min(FRESH_DIGEST * weight**0.35, 0.6), min(SEQUEL * weight, 0.6)
+    if space < available:  # no shortage of room: keep more exchanges whole, and leave them space to grow
+        recent, fresh, cap = RECENT_WHEN_ROOMY, fresh * 0.8, cap * 0.6
+    else:  # when the user speaks, it is mostly in reply to what was just said
+        recent = RECENT_WHEN_ASKED if scene.entries[-1].asks else RECENT_IN_A_LOOP
+    return Depth(space, int(space * recent), int(space * min(fresh, cap)), int(space * cap), sequel)

@@ -1,0 +1,129 @@
+"""The log as a digest sees it: each thing that was said, called or returned, split into lines that can be quoted."""
+
+import re
+from collections.abc import Iterator, Set
+from functools import partial
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from worktop.window.history import Answer, Entry, exchanges_before, pair
+from worktop.window.lines import facts, segments
+from worktop.window.records import Row
+from worktop.window.scene import Scene
+from worktop.window.text import well_formed
+from worktop.window.unwrap import unwrapped
+
+SHORTEST_LINE = 36  # characters: a shorter line means little without the next, so they are quoted together
+LONGEST_TEXT = 200_000  # characters: the middle of a longer text is left to search
+
+Kind = Literal["user", "assistant", "call", "result"]
+
+_SPACES = re.compile(r"[ \t]{2,}|\t")
+_KEY = re.compile(r"\b[A-Za-z_][\w.]*+: ")
+_PADDING = re.compile(r'(?:^|, )[\w ]{1,60}+: (?:null|\[\]|\{\}|"")|"([\d.]+)"')  # empty fields; quotes around digits
+_ESCAPE = re.compile(r'\\([nt"])')
+
+
+class Line(msgspec.Struct, gc=False):
+    text: str
+    facts: tuple[str, ...]
+    parent: int | None
+    """The line that must be quoted with it."""
+
+
+class Text(NamedTuple):
+    lines: list[Line]
+    facts: frozenset[str]
+
+
+class Source(msgspec.Struct, eq=False):
+    kind: Kind
+    at: int
+    age: int
+    """In exchanges."""
+    label: str
+    text: Text
+    call: "Source | None" = None
+    """For a result, the call that asked for it."""
+    times: int = 1
+    """How often the same call got this same result."""
+    replaced: bool = False
+    """The same call got another result later."""
+
+
+def sources_of(scene: Scene, cleared: Set[tuple[int, int]]) -> list[Source]:
+    """In the order of the log."""
+    found: list[Source] = []
+    latest: dict[tuple[str, str], tuple[str, Source]] = {}
+    for age, span in enumerate(exchanges_before(scene.entries, len(scene.entries))):
+        for answer in reversed(pair(scene.entries, span)[0]):
+            found += _step(scene, answer, age, latest, (answer.at, answer.result) in cleared)
+        for at in reversed(span):
+            entry = scene.entries[at]
+            if entry.view.text and None not in entry.retracted:
+                kind: Kind = "assistant" if entry.view.role == "assistant" else "user"
+                text = _cached(entry, "words", entry.view.text, structured=kind == "assistant")
+                found.append(Source(kind, at, age, entry.handle(), text))
+    return found[::-1]
+
+
+def _step(
+    scene: Scene, answer: Answer, age: int, latest: dict[tuple[str, str], tuple[str, Source]], cleared: bool
+) -> Iterator[Source]:
+    """A result and then its call. `latest` holds the last result of each call."""
+    entry, call = scene.entries[answer.at], answer.call
+    output, label = entry.view.results[answer.result].text, entry.handle(answer.result)
+    quotable = not cleared and scene.rule(call).shrink and entry.retracted.isdisjoint((None, answer.result))
+    result = Source("result", answer.at, age, label, _cached(entry, answer.result, output if quotable else ""))
+    if call and answer.call_at:
+        last_output, last = latest.setdefault((call.name, call.arguments), (output, result))
+        if last is not result and last_output == output:
+            last.times += 1
+            return
+        asked = _cached(scene.entries[answer.call_at[0]], ("call", answer.call_at[1]), call.arguments, lead=call.name)
+        result.call, result.replaced = Source("call", answer.at, age, label, asked), last is not result
+    yield from (source for source in (result, result.call) if source)
+
+
+def _cached(entry: Entry, part: object, text: str, structured: bool = True, lead: str = "") -> Text:
+    return entry.message.derived(("lines", part, bool(text)), partial(_split, text, structured, lead))
+
+
+def _split(text: str, structured: bool, lead: str) -> Text:
+    """`lead` opens the first line, which all the others then need."""
+    rows = unwrapped(text.strip()) if structured and len(text) < 10 * LONGEST_TEXT else None
+    lines = _lines([row._replace(text=_plain(row.text)) for row in rows] if rows else [Row(text, None)], bool(rows))
+    if lead:
+        first, *rest = lines or [Line("", (), None)]
+        first.text = f"{well_formed(lead)} {first.text}".strip()
+        lines = [first, *(Line(line.text, line.facts, line.parent or 0) for line in rest)]
+    return Text(lines, frozenset([fact for line in lines for fact in line.facts]))
+
+
+def _plain(row: str) -> str:
+    row = _PADDING.sub(r"\1", row)
+    return _ESCAPE.sub(lambda escape: {"n": "\n", "t": " "}.get(escape[1], '"'), row) if "\\" in row else row
+
+
+def _lines(rows: list[Row], keyed: bool) -> list[Line]:
+    lines: list[Line] = []
+    starts: list[int] = []
+    headers, may_join = {row.parent for row in rows}, False
+    for number, (text, parent, _) in enumerate(rows):
+        if len(text) > LONGEST_TEXT:
+            text = f"{text[: LONGEST_TEXT // 2]}\n{text[-LONGEST_TEXT // 2 :]}"
+        alone = number in headers or parent is not None
+        may_join = may_join and not alone
+        starts.append(len(lines))
+        for segment in filter(None, map(str.strip, segments(_SPACES.sub(" ", well_formed(text))))):
+            if may_join and len(lines[-1].text) < SHORTEST_LINE:
+                lines[-1].text += "\n" + segment
+            else:
+                lines.append(Line(segment, (), None if parent is None else starts[parent]))
+            may_join = True
+        may_join = may_join and not alone
+    schema = {starts[number] for number in headers if number is not None}
+    for at, line in enumerate(lines):  # keys and column names are the shape of the data, not facts
+        line.facts = () if at in schema else tuple(sorted(facts(_KEY.sub(" ", line.text) if keyed else line.text)))
+    return lines
