@@ -1,0 +1,85 @@
+"""Calls to models that may be slow or broken, which a search must outlive."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import TypeVar
+
+import msgspec
+
+from worktop.errors import WorktopError
+
+T = TypeVar("T")
+
+Model = Callable[[str], str]
+"""A language model: a prompt in, its answer out."""
+
+_REST_SECONDS = 30
+
+
+class Unavailable(WorktopError):
+    """An embedder, reranker, retriever or model gave no usable answer in time."""
+
+
+class Results(list[T]):
+    """What a search found, best first."""
+
+    def __init__(self, found: Iterable[T] = (), warnings: Iterable[str] = ()) -> None:
+        super().__init__(found)
+        self.warnings = list(dict.fromkeys(warnings))
+        """What the search had to do without, in sentences for the report."""
+
+
+class Guard:
+    """Limits the wait for one part. While a call hangs, later ones fail at once rather than each wait in turn."""
+
+    def __init__(self, part: str, timeout: float) -> None:
+        self._part, self._timeout = part, timeout
+        self._overdue: tuple[threading.Thread, float] | None = None
+
+    def call(self, work: Callable[[], T]) -> T:
+        late = Unavailable(f"The {self._part} took more than {self._timeout:g} s")
+        if self._overdue and self._overdue[0].is_alive() and time.monotonic() < self._overdue[1]:
+            raise late
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+        # A pool's threads are joined at exit, so a call that hangs would keep the process alive.
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+        thread.start()
+        if not wait([future], self._timeout).done:
+            self._overdue = thread, time.monotonic() + _REST_SECONDS
+            raise late
+        try:
+            return future.result()
+        except Exception as error:
+            cause = " ".join(str(error).split())[:200]
+            raise Unavailable(f"The {self._part} failed ({type(error).__name__}: {cause})") from error
+
+
+@contextmanager
+def falling_back(warnings: list[str], instead: str) -> Iterator[None]:
+    """Leave the block if a guarded call fails, and add a warning that says what was done instead."""
+    try:
+        yield
+    except Unavailable as error:
+        warnings.append(f"{error}, so {instead}.")
+
+
+def answer(model: Model, prompt: str) -> str:
+    """The model's answer, without the reasoning that some put before it."""
+    return model(prompt).rpartition("</think>")[2].strip()
+
+
+def listed(model: Model, prompt: str, item: type[T]) -> list[T]:
+    """The JSON array in the model's answer, whatever fence or remark surrounds it."""
+    text = answer(model, prompt)
+    return [msgspec.convert(row, item) for row in msgspec.json.decode(text[text.find("[") : text.rfind("]") + 1])]

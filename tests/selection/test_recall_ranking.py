@@ -1,0 +1,66 @@
+from worktop.search import recall as module
+from worktop.search.ranker import Ranker
+from worktop.search.recall import Recall
+
+
+def chat(length, said, ranker=None):
+    recall = Recall(ranker or Ranker(), "session")
+    for key in range(length):
+        recall.add(key, said.get(key, f"Small talk number {key} about a long day at the office."))
+    return recall
+
+
+def keys(hits):
+    return [hit.key for hit in hits]
+
+
+def test_the_answer_comes_back_with_its_question():
+    hits = chat(99, {40: "Where did you travel in June?", 41: "Lisbon!"}).search("my travels", range(99))
+    assert keys(hits)[:2] == [40, 41]
+    assert hits[1].text == "Lisbon!"
+    assert all(abs(key - 40) <= 10 for key in keys(hits))
+
+
+def test_neighbours_follow_the_given_order_and_nothing_else_returns():
+    recall = chat(60, {5: "My passport is blue", 6: "The passport was retracted"})
+    recall.search("passport", range(60))
+    assert keys(recall.search("passport", [5, 50])) == [5, 50]
+
+
+def test_nothing_relevant_means_nothing():
+    recall = chat(200, {})
+    for query in "thanks!", "", "reset the router password at the office", '" OR * NEAR(\ud800':
+        assert recall.search(query, range(200)) == []
+    assert recall.search("office", [999]) == []
+
+
+def test_a_long_message_is_recalled_by_its_best_chunk():
+    filler = "今天的会议讨论了很多日常安排。" * 60
+    paste = filler + "仓库的门禁密码是4471。" + filler
+    best = chat(5, {2: paste}).search("门禁密码是多少？", range(5))[0]
+    assert "4471" in best.text and best.text in paste
+    assert 0 < best.part < best.parts - 1
+
+
+def test_a_corrected_message_replaces_the_old_text():
+    recall = chat(5, {2: "The code is alpha"})
+    assert recall.search("alpha", range(5))
+    recall.add(2, "The code is bravo")
+    assert recall.search("alpha", range(5)) == []
+    assert recall.search("code", range(5))[0].text == "The code is bravo"
+
+
+def test_a_new_worker_finds_an_old_turn_without_reading_everything(monkeypatch):
+    read, terms = [], module.terms
+    monkeypatch.setattr(module, "terms", lambda text: read.append(text) or terms(text))
+    recall = chat(10_000, {1234: "Which allergies do you have?", 1235: "Peanuts."})
+    assert keys(recall.search("my allergy at the office", range(10_000)))[:2] == [1234, 1235]
+    assert len(read) < 2_000
+
+
+def test_meaning_finds_what_words_miss_and_failure_falls_back(embed):
+    recall = chat(30, {7: "I lost my suitcase"}, Ranker(None, embed))
+    assert keys(recall.search("luggage", range(30)))[0] == 7
+    embed.broken = True
+    hits = recall.search("suitcase", range(30))
+    assert (hits[0].key, len(hits.warnings)) == (7, 1)
