@@ -1,0 +1,62 @@
+"""BM25 over passages that stay in the store.
+
+The store only says which passages hold a word. A term is stored under further words when it occurs two and four times,
+which is enough to shortlist by BM25 without its length correction. The shortlist is then scored exactly, so ranking
+is the same on every backend.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from worktop.knowledge.query import Query
+from worktop.search.bm25 import Floats, strength, weights
+from worktop.search.terms import terms
+from worktop.stores.index import Index, Totals
+
+_STEPS = (1, 2, 4)
+_GAINS = np.diff(strength(np.array(_STEPS), 1.0), prepend=0)
+_CONTEXT_WEIGHT = 0.6
+
+
+def _word(term: str, times: int) -> str:
+    return term if times == 1 else f"{term}×{times}"
+
+
+def words(counts: Counter[str]) -> list[str]:
+    """What to store a passage under, given how often it has each term."""
+    return [*counts, *(_word(term, step) for step in _STEPS[1:] for term, count in counts.items() if count >= step)]
+
+
+class Keywords:
+    """Serves one revision of the index."""
+
+    def __init__(self, index: Index, totals: Totals) -> None:
+        self.totals = totals
+        self._holders = lru_cache(maxsize=1024)(lambda word: np.asarray(index.holders(word), np.int32))
+
+    def weights(self, query: Query) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for text, share in (query.context, _CONTEXT_WEIGHT), (query.asked, 1):
+            having = {term: len(self._holders(term)) for term in terms(text)}
+            found |= {term: share * weight for term, weight in weights(having, self.totals.passages).items()}
+        return found
+
+    def shortlist(self, wanted: dict[str, float], limit: int) -> list[int]:
+        if not wanted:
+            return []
+        holders = [self._holders(_word(term, step)) for term in wanted for step in _STEPS]
+        gains = np.outer(list(wanted.values()), _GAINS).ravel()
+        rough = np.bincount(np.concatenate(holders), gains.repeat([len(numbers) for numbers in holders]))
+        found = np.flatnonzero(rough > 0)
+        if len(found) > limit:
+            found = found[np.argpartition(-rough[found], limit)[:limit]]
+        return sorted(found.tolist())
+
+    def scores(self, wanted: dict[str, float], counts: Sequence[dict[str, int]], lengths: Sequence[int]) -> Floats:
+        table = np.array([[held.get(term, 0) for term in wanted] for held in counts]).reshape(len(counts), len(wanted))
+        relative = np.array(lengths) * self.totals.passages / max(self.totals.length, 1)
+        scores: Floats = strength(table, relative[:, None]) @ np.array(list(wanted.values()))
+        return scores

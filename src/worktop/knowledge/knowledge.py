@@ -1,0 +1,196 @@
+"""Adding, searching and removing documents."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from worktop.errors import InvalidInput
+from worktop.knowledge.documents import Document, Hit, Retriever, When
+from worktop.knowledge.keywords import Keywords, words
+from worktop.knowledge.query import Query, from_model, from_turns
+from worktop.search.bm25 import Floats
+from worktop.search.guard import Guard, Model, Results, Unavailable, falling_back
+from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest, encodable
+from worktop.search.terms import terms
+from worktop.stores.index import KNOWLEDGE, Index, Passage
+
+CACHE_SECONDS = 60
+_CACHED_QUERIES = 256
+_ATTEMPTS = 5
+_WEAKEST = 0.4  # of the best hit's score
+
+_decode = msgspec.msgpack.Decoder(tuple[Hit, dict[str, int]]).decode
+
+
+class _Candidate(NamedTuple):
+    passage: Passage
+    hit: Hit
+    counts: dict[str, int]
+
+
+class Knowledge:
+    """It belongs to the application: every user's searches see all of it."""
+
+    def __init__(
+        self,
+        index: Index,
+        ranker: Ranker,
+        *,
+        retriever: Retriever | None = None,
+        model: Model | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._index, self._ranker, self._retriever, self._model, self._clock = index, ranker, retriever, model, clock
+        self._retrieving = Guard("retriever", ranker.timeout)
+        self._rewriting = Guard("model that rewrites queries", ranker.timeout)
+        self._keywords: Keywords | None = None
+        self._embedded_revision: int | None = None
+        self._cache: dict[tuple[int, Query, int], tuple[float, list[Hit]]] = {}
+        self._lock = threading.Lock()
+
+    def add(
+        self,
+        id: str,
+        text: str,
+        *,
+        title: str = "",
+        source: str = "",
+        date: When = None,
+        version: str | int = "",
+        valid_from: When = None,
+        valid_until: When = None,
+    ) -> list[str]:
+        """Add a document, or replace the one with this id. Returns warnings, such as that the embedder failed."""
+        return self.put(
+            Document(id, text, title or "", source or "", date, str(version or ""), valid_from, valid_until)
+        )
+
+    def put(self, document: Document) -> list[str]:
+        """`add`, for a document from `read_documents`."""
+        hits, stamp, warnings = list(document.passages()), document.stamp, list[str]()
+        if self._index.stamps([document.id]).get(document.id) != stamp:
+            self._index.put_document(document.id, stamp, [_stored(hit) for hit in hits])
+        if self._ranker.embedder:
+            with falling_back(warnings, "a later search will embed what was added"):
+                self._ranker.vectors(KNOWLEDGE, [hit.searched for hit in hits], math.inf)
+        return warnings
+
+    def remove(self, id: str) -> bool:
+        """False if there was no such document."""
+        return self._index.remove_document(encodable(id))
+
+    def search(self, query: str, k: int = 3, *, recent: Sequence[str] = ()) -> Results[Hit]:
+        """The best passages that are valid now. `recent` holds the user's earlier messages, oldest first."""
+        if not isinstance(query, str) or not isinstance(k, int) or k < 1:
+            raise InvalidInput(f"A search takes a string and a k of 1 or more, not {type(query).__name__} and {k!r}.")
+        totals, warnings = self._index.totals(), list[str]()
+        if not query.strip() or not (totals.passages or self._retriever):
+            return Results()
+        standalone = self._standalone(clipped(query), recent, warnings)
+        if self._retriever:
+            return Results(self._retrieve(self._retriever, standalone, k, warnings), warnings)
+        key = (totals.revision, standalone, k)
+        until, hits = self._cache.get(key, (-math.inf, []))
+        if self._clock() >= until:
+            until, hits = self._search(standalone, k, warnings)
+            if not warnings:
+                with self._lock:
+                    self._cache[key] = until, hits
+                    if len(self._cache) > _CACHED_QUERIES:
+                        del self._cache[next(iter(self._cache))]
+        return Results(hits, warnings)
+
+    def evidence(self, query: str, k: int = 3, *, recent: Sequence[str] = ()) -> Results[Hit]:
+        """`search`, less the passages too weak to be worth a place in the window."""
+        hits = self.search(query, k, recent=recent)
+        strong = [hit for hit in hits if self._retriever or hit.score >= max(RELEVANT, _WEAKEST * hits[0].score)]
+        return Results(strong, hits.warnings)
+
+    def stale(self, references: Collection[str]) -> set[str]:
+        """Those `Hit.reference`s whose document has since expired, been replaced or been removed. One read at most."""
+        shown = {reference: reference.split("|", 2) for reference in references}
+        ours = [document for stamp, _, document in shown.values() if stamp]
+        stamps, now = self._index.stamps(ours) if ours else {}, self._clock()
+        return {
+            reference
+            for reference, (stamp, until, document) in shown.items()
+            if now >= float(until) or (stamp and stamps.get(document) != stamp)
+        }
+
+    def _standalone(self, query: str, recent: Sequence[str], warnings: list[str]) -> Query:
+        if recent and (model := self._model):
+            with falling_back(warnings, "the query was completed from recent turns"):
+                return self._rewriting.call(lambda: from_model(query, recent, model))
+        return from_turns(query, recent)
+
+    def _retrieve(self, retriever: Retriever, query: Query, k: int, warnings: list[str]) -> list[Hit]:
+        with falling_back(warnings, "no passages were added"):
+            now, wanted = self._clock(), max(k, CANDIDATES)
+            hits = self._retrieving.call(lambda: [hit for hit in retriever(query.text, wanted) if hit.valid_at(now)])
+            places = np.arange(len(hits), 0.0, -1)  # its scores are on a scale of its own; its order is what counts
+            return [hits[at] for at, _ in self._ranker.best(query.text, places, lambda at: hits[at].text, k, warnings)]
+        return []
+
+    def _search(self, query: Query, k: int, warnings: list[str]) -> tuple[float, list[Hit]]:
+        """The hits, and the time until which they hold."""
+        vector, now = self._vector(query, warnings), self._clock()
+        wanted, attempts = max(k, CANDIDATES), _ATTEMPTS
+        reach = wanted
+        while True:
+            keywords = self._current_keywords()
+            weights = keywords.weights(query)
+            by_word = keywords.shortlist(weights, 2 * reach)
+            by_vector = [] if vector is None else self._index.nearest(self._ranker.identity(), vector.tobytes(), reach)
+            numbers = list(dict.fromkeys(by_word + by_vector))
+            found = [_Candidate(p, *_decode(p.body)) for _, p in sorted(self._index.passages(numbers).items())]
+            valid = [candidate for candidate in found if candidate.hit.valid_at(now)]
+            if len(found) < len(numbers) and attempts:  # a document was replaced meanwhile
+                attempts -= 1
+            elif len(valid) < wanted and (len(by_word) == 2 * reach or len(by_vector) == reach):
+                reach *= 4
+            else:
+                break
+
+        by_words = keywords.scores(weights, [c.counts for c in valid], [c.passage.length for c in valid])
+        scores = self._ranker.fuse(by_words, None if vector is None else self._cosines(vector, valid))
+        best = self._ranker.best(query.text, scores, lambda at: valid[at].hit.searched, k, warnings)
+        changes = [at for c in found for at in (c.hit.valid_from, c.hit.valid_until) if at and at > now]
+        hits = [msgspec.structs.replace(valid[at].hit, score=score) for at, score in best]
+        return min([now + CACHE_SECONDS, *changes]), hits
+
+    def _current_keywords(self) -> Keywords:
+        totals, keywords = self._index.totals(), self._keywords
+        if keywords is None or keywords.totals != totals:
+            keywords = self._keywords = Keywords(self._index, totals)
+        return keywords
+
+    def _vector(self, query: Query, warnings: list[str]) -> Floats | None:
+        """The query's vector, once every passage has one. They lack it after a failure or a change of embedder."""
+        if not self._ranker.embedder:
+            return None
+        with falling_back(warnings, KEYWORDS_ALONE):
+            revision, deadline = self._index.totals().revision, time.monotonic() + self._ranker.timeout
+            if revision != self._embedded_revision:
+                while waiting := self._index.unembedded(self._ranker.identity(), 256):
+                    if time.monotonic() >= deadline:
+                        raise Unavailable("The embedder has not done all the documents yet")
+                    self._ranker.vectors(KNOWLEDGE, [_decode(p.body)[0].searched for p in waiting], deadline)
+                self._embedded_revision = revision
+            return self._ranker.vector(query.text)
+        return None
+
+    def _cosines(self, vector: Floats, candidates: list[_Candidate]) -> Floats:
+        digests = [candidate.passage.digest for candidate in candidates]
+        stored = self._index.vectors(KNOWLEDGE, self._ranker.identity(), digests)
+        return np.array([np.frombuffer(stored[key], np.float32) @ vector if key in stored else 0 for key in digests])
+
+
+def _stored(hit: Hit) -> tuple[Passage, list[str]]:
+    counts = Counter(terms(hit.searched))
+    return Passage(msgspec.msgpack.encode((hit, counts)), digest(hit.searched), counts.total()), words(counts)
