@@ -1,0 +1,95 @@
+"""Learning facts from a conversation in the background."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import msgspec
+
+from worktop.errors import WorktopError
+from worktop.memory import shelves
+from worktop.memory.facts import Claim, Fact, Shelf, checked, current
+from worktop.memory.said import Said, extract
+from worktop.memory.shelves import Place
+from worktop.search.guard import Guard, Model
+from worktop.stores.index import Index
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT = 60
+_WAITING = 256
+_MESSAGES = 20
+_KNOWN = 50
+_ABANDONED = 3_600  # seconds after which a claim's worker is taken to have died
+
+
+class Extractor:
+    def __init__(self, index: Index, model: Model) -> None:
+        self._index, self._model = index, model
+        self._guard = Guard("model that extracts memories", _TIMEOUT)
+        self._pool = ThreadPoolExecutor(4, thread_name_prefix="worktop-memory")
+        self._room = threading.Semaphore(_WAITING)
+        self.failure: str | None = None
+        """A warning while extraction is failing. It reaches every user's report, so the cause goes to the log."""
+
+    def start(self, place: Place, template: Fact, said: Sequence[Said]) -> Future[list[Fact]] | None:
+        """Facts take their scope, origin and time from `template`: a slow extraction never beats a newer statement."""
+        said = [message for message in said if message.role in ("user", "assistant")][-_MESSAGES:]
+        claim = Claim(secrets.token_hex(8), template.time, template.session, [message.number for message in said])
+
+        def stake(shelf: Shelf) -> list[Fact]:
+            shelf.claims = [*(other for other in shelf.claims if other.time > claim.time - _ABANDONED), claim]
+            return current(shelf.facts)[-_KNOWN:]
+
+        if not self._room.acquire(blocking=False):
+            self.failure = "Memory extraction has fallen behind, so some messages were passed over."
+            return None
+        try:
+            known = shelves.change(self._index, place, stake)
+            future = self._pool.submit(self._run, place, claim.id, template, said, known)
+        except BaseException:
+            self._room.release()
+            raise
+        future.add_done_callback(lambda _: self._room.release())
+        return future
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _run(self, place: Place, claim: str, template: Fact, said: Sequence[Said], known: list[Fact]) -> list[Fact]:
+        facts: list[Fact] = []
+        try:
+            try:
+                facts = self._guard.call(lambda: self._find(template, said, known))
+            finally:
+                landed = shelves.change(self._index, place, lambda shelf: _land(shelf, claim, facts))
+        except WorktopError as error:
+            log.warning("Memory extraction failed: %s", error)
+            self.failure = "The last memory extraction failed. The log of worktop.memory has the cause."
+            return []
+        self.failure = None
+        return landed
+
+    def _find(self, template: Fact, said: Sequence[Said], known: list[Fact]) -> list[Fact]:
+        return [
+            msgspec.structs.replace(
+                template,
+                id=secrets.token_hex(8),
+                subject=checked("subject", statement.subject),
+                attribute=checked("attribute", statement.attribute),
+                value=checked("value", str(statement.value)),
+                standing=statement.standing,
+                message=origin.number,
+            )
+            for statement, origin in extract(self._model, said, known)
+        ]
+
+
+def _land(shelf: Shelf, claim_id: str, facts: list[Fact]) -> list[Fact]:
+    claim = next((claim for claim in shelf.claims if claim.id == claim_id), None)
+    if claim is None:
+        return []
+    shelf.claims.remove(claim)
+    return [shelf.state(fact) for fact in facts if fact.message in claim.messages and fact.topic not in claim.erased]

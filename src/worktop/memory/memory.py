@@ -1,0 +1,237 @@
+"""Reading, writing and erasing memories, always on behalf of one caller."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+
+import msgspec
+import numpy as np
+
+from worktop.errors import InvalidInput, NotFound
+from worktop.memory import shelves
+from worktop.memory.extraction import Extractor
+from worktop.memory.facts import Fact, Scope, Shelf, checked, current, topic
+from worktop.memory.said import Said
+from worktop.memory.shelves import Place
+from worktop.search.bm25 import Bm25
+from worktop.search.guard import Model, Results
+from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped, encodable
+from worktop.search.terms import terms
+from worktop.stores.index import Index
+
+MOST_STANDING = 10
+
+Facts = list[Fact]
+
+
+class Memory:
+    """All of an engine's memories. With a `model`, it can extract them from conversations."""
+
+    def __init__(
+        self, index: Index, ranker: Ranker, *, model: Model | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.index, self.ranker, self.clock = index, ranker, clock
+        self.extractor = Extractor(index, model) if model else None
+
+    def of(
+        self,
+        user: str | None = None,
+        *,
+        session: str | None = None,
+        workflow: str | None = None,
+        tenant: str = "",
+        admin: bool = False,
+    ) -> Memories:
+        """The memories within one caller's reach. Only an `admin` may change the organisation's."""
+        return Memories(self, shelves.places(tenant, user or "", session or "", workflow or ""), user, session, admin)
+
+    def close(self) -> None:
+        """Wait for the extractions under way."""
+        if self.extractor:
+            self.extractor.close()
+
+
+class Memories:
+    def __init__(
+        self, memory: Memory, places: dict[Scope, Place], user: str | None, session: str | None, admin: bool
+    ) -> None:
+        self._memory, self._index, self._places, self._admin = memory, memory.index, places, admin
+        self._user, self._session = encodable(user or ""), encodable(session or "")
+        self._organisation = places["organisation"]
+        self._own = [place for place in places.values() if place != self._organisation]
+        self.default_scope: Scope = "user" if user else "session"
+
+    def remember(
+        self,
+        attribute: str,
+        value: str,
+        *,
+        subject: str | None = None,
+        scope: Scope | None = None,
+        standing: bool = False,
+        source: str = "application",
+        message: int | None = None,
+    ) -> Fact:
+        """Store a fact in place of the attribute's last value. The organisation's takes `admin`, or is proposed."""
+        scope = scope or self.default_scope
+        place = self._place(scope)
+        fact = Fact(
+            id=secrets.token_hex(8),
+            subject=checked("subject", subject or ("organisation" if scope == "organisation" else "user")),
+            attribute=checked("attribute", attribute),
+            value=checked("value", value),
+            scope=scope,
+            time=self._memory.clock(),
+            source=checked("source", source),
+            standing=bool(standing),
+            user=self._user,
+            session=self._session,
+            message=message,
+            proposed=scope == "organisation" and not self._admin,
+        )
+        return shelves.change(self._index, place, lambda shelf: shelf.state(fact))
+
+    def list(self, *, history: bool = False) -> Facts:
+        """The current facts, or with `history` also those they replaced. Oldest first."""
+        shared, own = self._read([self._organisation]), self._read(self._own)
+        # Kept apart, so that nothing a user says can displace one of the organisation's facts.
+        facts = shared + own if history else current(shared) + current(own)
+        return sorted((fact for fact in facts if not fact.proposed), key=lambda fact: fact.time)
+
+    def search(self, query: str, k: int = 5) -> Results[Fact]:
+        """The current facts that bear on the query."""
+        return self._best(query, self.list(), k)
+
+    def select(self, query: str, k: int = 5) -> Results[Fact]:
+        """What to show a model: the standing preferences, then the best `k` of the rest."""
+        facts = self.list()
+        standing = sorted((fact for fact in facts if fact.standing), key=lambda fact: fact.scope == "organisation")
+        shown = standing[-MOST_STANDING:]
+        found = self._best(query, [fact for fact in facts if fact not in shown], k)
+        failure = self._memory.extractor.failure if self._memory.extractor else None
+        return Results(shown + found, found.warnings + ([failure] if failure else []))
+
+    def stale(self, ids: Collection[str]) -> dict[str, Fact | None]:
+        """Those of the facts shown earlier that no longer hold, each with its successor, or None if it was erased."""
+        if not ids:
+            return {}
+        changed: dict[str, Fact | None] = dict.fromkeys(ids)
+        for facts in self._read([self._organisation]), self._read(self._own):
+            latest = {fact.topic: fact for fact in current(facts)}
+            changed |= {fact.id: latest.get(fact.topic) for fact in facts if fact.id in changed}
+        return {id: fact for id, fact in changed.items() if fact is None or fact.id != id}
+
+    def extract(self, said: Sequence[Said]) -> Future[Facts] | None:
+        """Start learning from new messages in the background. None if there is no model or nothing to learn from."""
+        extractor, scope = self._memory.extractor, self.default_scope
+        if not extractor or not self._session or not any(message.role == "user" for message in said):
+            return None
+        template = Fact(
+            "", "", "", "", scope, self._memory.clock(), "extraction", user=self._user, session=self._session
+        )
+        return extractor.start(self._places[scope], template, said)
+
+    def forget(self, attribute: str, *, subject: str | None = None, scope: Scope | None = None) -> int:
+        """Erase an attribute with its history, from one scope or all of the caller's own. Returns how many facts."""
+        doomed = topic(
+            encodable(subject or ("organisation" if scope == "organisation" else "user")), encodable(attribute)
+        )
+
+        def edit(shelf: Shelf) -> int:
+            for claim in shelf.claims:
+                claim.erased.append(doomed)
+            return shelf.drop(lambda fact: fact.topic == doomed)
+
+        return self._erase(self._erasable(scope), edit)
+
+    def erase(self, scope: Scope | None = None) -> int:
+        """Erase one scope, or with none everything of the user's, their proposals included. Returns how many facts."""
+
+        def edit(shelf: Shelf) -> int:
+            shelf.claims.clear()
+            return shelf.drop(lambda _: True)
+
+        count = self._erase(self._erasable(scope), edit)
+        if scope is None and self._user:
+            count += self._erase([self._organisation], lambda s: s.drop(lambda f: f.proposed and f.user == self._user))
+        return count
+
+    def retract(self, messages: Collection[int] | None = None) -> int:
+        """Erase what came from these messages of the session, or from all of it. What it had replaced holds again."""
+        own = self._place("session")
+
+        def withdrawn(session: str, message: int | None) -> bool:
+            return session == self._session and (messages is None or message in messages)
+
+        def edit(shelf: Shelf) -> int:
+            for claim in shelf.claims:
+                claim.messages = [number for number in claim.messages if not withdrawn(claim.session, number)]
+            shelf.claims = [claim for claim in shelf.claims if claim.messages]
+            return shelf.drop(lambda fact: fact.user == self._user and withdrawn(fact.session, fact.message))
+
+        shared = [name for name in self._index.shelves(own.owner) if not name.startswith("session:")]
+        return self._erase([self._organisation, own, *(Place(own.owner, name) for name in shared)], edit)
+
+    def proposals(self) -> Facts:
+        """Facts that await approval for the organisation: all of them for an admin, else the user's own."""
+        waiting = [fact for fact in self._read([self._organisation]) if fact.proposed]
+        return [fact for fact in waiting if self._admin or (self._user and fact.user == self._user)]
+
+    def review(self, id: str, *, approve: bool) -> None:
+        """Approve a proposal, or delete it."""
+
+        def edit(shelf: Shelf) -> None:
+            proposal = next((fact for fact in shelf.facts if fact.proposed and fact.id == id), None)
+            if proposal is None:
+                raise NotFound(f"No proposal has the id {id!r}. List the proposals to see those that wait.")
+            shelf.facts.remove(proposal)
+            if approve:
+                shelf.state(msgspec.structs.replace(proposal, proposed=False, time=self._memory.clock()))
+
+        shelves.change(self._index, self._erasable("organisation")[0], edit)
+
+    def _place(self, scope: Scope) -> Place:
+        if scope not in self._places:
+            raise InvalidInput(
+                f"No {scope!r} memory is within reach, only {', '.join(self._places)}. "
+                "Name the user, session or workflow whose memory it is."
+            )
+        return self._places[scope]
+
+    def _erasable(self, scope: Scope | None) -> Sequence[Place]:
+        if scope == "organisation" and not self._admin:
+            raise InvalidInput("Changing the organisation's memory takes permission: use memory.of(admin=True).")
+        if scope:
+            return [self._place(scope)]
+        if self._user:
+            owner = self._places["user"].owner
+            return [Place(owner, name) for name in self._index.shelves(owner)]
+        return self._own or [self._place("user")]
+
+    def _erase(self, places: Sequence[Place], edit: Callable[[Shelf], int]) -> int:
+        counts = {place: shelves.change(self._index, place, edit) for place in places}
+        for owner in {place.owner for place, count in counts.items() if count}:
+            self._memory.ranker.forget(owner)
+            self._index.scrub()
+        return sum(counts.values())
+
+    def _read(self, places: Sequence[Place]) -> Facts:
+        return [fact for place in places for fact in shelves.read(self._index, place).facts]
+
+    def _best(self, query: str, facts: Facts, k: int) -> Results[Fact]:
+        if not facts:
+            return Results()
+        ranker, query, warnings = self._memory.ranker, clipped(query), list[str]()
+        # Most facts are about "user", which therefore says nothing.
+        texts = [fact.text.removeprefix("user, ") for fact in facts]
+        scores = Bm25(map(terms, texts)).scores(terms(query))
+        owners = np.array([self._places[fact.scope].owner for fact in facts])
+        for owner in dict.fromkeys(owners.tolist()):  # vectors are stored by owner, to be erased with the facts
+            theirs = np.flatnonzero(owners == owner)
+            cosines = Vectors(ranker, owner).cosines(query, [texts[at] for at in theirs], warnings)
+            scores[theirs] = ranker.fuse(scores[theirs], cosines)
+        scores[scores < RELEVANT / 3] = 0  # a fact is a few words, so one of them in a long request is a fair match
+        return Results([facts[at] for at, _ in ranker.best(query, scores, texts.__getitem__, k, warnings)], warnings)
