@@ -1,0 +1,106 @@
+"""`worktop memory`."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from worktop.cli.selection import AsJson, Limit, StoreUrl, opened, print_json, warn
+from worktop.errors import InvalidInput, NotFound
+
+if TYPE_CHECKING:
+    from worktop.memory import Fact, Memories
+
+app = typer.Typer(help="List, search, add and erase what is remembered about a user.", no_args_is_help=True)
+
+User = Annotated[str | None, typer.Option(help="Whose memories.")]
+Organisation = Annotated[bool, typer.Option("--organisation", help="The organisation's memories instead.")]
+Subject = Annotated[str | None, typer.Option(help="Who or what the fact is about. Default: its owner.")]
+Tenant = Annotated[str, typer.Option(help="For a gateway's users: the hash of their credential.")]
+
+
+@app.command("list")
+def list_(
+    user: User = None,
+    organisation: Organisation = False,
+    history: Annotated[bool, typer.Option("--history", help="Include the values that were replaced.")] = False,
+    as_json: AsJson = False,
+    tenant: Tenant = "",
+    store: StoreUrl = None,
+) -> None:
+    """Show the current facts, oldest first."""
+    _show(_memories(user, organisation, tenant, store).list(history=history), as_json)
+
+
+@app.command()
+def search(
+    query: str,
+    user: User = None,
+    organisation: Organisation = False,
+    k: Limit = 5,
+    as_json: AsJson = False,
+    tenant: Tenant = "",
+    store: StoreUrl = None,
+) -> None:
+    """Show the facts that bear on a query."""
+    found = _memories(user, organisation, tenant, store).search(query, k)
+    warn(found.warnings)
+    _show(found, as_json)
+
+
+@app.command()
+def add(
+    attribute: str,
+    value: str,
+    user: User = None,
+    organisation: Organisation = False,
+    subject: Subject = None,
+    standing: Annotated[bool, typer.Option("--standing", help="Show it whatever is asked.")] = False,
+    tenant: Tenant = "",
+    store: StoreUrl = None,
+) -> None:
+    """Store a fact in place of the attribute's last value."""
+    fact = _memories(user, organisation, tenant, store).remember(
+        attribute, value, subject=subject, standing=standing, scope="organisation" if organisation else "user"
+    )
+    typer.echo(f"Remembered: {fact.text}")
+
+
+@app.command()
+def erase(
+    attribute: Annotated[str | None, typer.Argument(help="The attribute to erase.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase every attribute.")] = False,
+    user: User = None,
+    organisation: Organisation = False,
+    subject: Subject = None,
+    tenant: Tenant = "",
+    store: StoreUrl = None,
+) -> None:
+    """Erase facts for good, with their history."""
+    if bool(attribute) == everything:
+        raise InvalidInput("Name one attribute to erase, or pass --all.")
+    memories = _memories(user, organisation, tenant, store)
+    if attribute is None:
+        count = memories.erase("organisation" if organisation else None)
+    elif not (count := memories.forget(attribute, subject=subject, scope="organisation" if organisation else None)):
+        raise NotFound(f"No memory has the attribute {attribute!r}. List them to see the attributes and subjects.")
+    typer.echo(f"Facts erased: {count:,}")
+
+
+def _memories(user: str | None, organisation: bool, tenant: str, store: str | None) -> "Memories":
+    if bool(user) == organisation:
+        raise InvalidInput("Say whose memories: pass either --user NAME or --organisation.")
+    _, memory = opened(store)
+    return memory.of(user, tenant=tenant, admin=organisation)
+
+
+def _show(facts: Sequence["Fact"], as_json: bool) -> None:
+    if as_json:
+        print_json(facts)
+        return
+    for fact in facts:
+        labels = ", ".join([fact.scope, f"from {fact.source}", *["standing"] * fact.standing])
+        typer.echo(f"{dt.datetime.fromtimestamp(fact.time):%Y-%m-%d %H:%M}  {fact.text}  ({labels})")
+    if not facts:
+        typer.echo("No memories.")
