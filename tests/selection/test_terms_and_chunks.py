@@ -17,6 +17,7 @@ from worktop.search.terms import terms
         ("ord7731", "订单ORD-7731已发货"),
         ("7731", "ＯＲＤ－７７３１"),
         ("退款", "请问怎么申请退款？"),
+        ("failed", "\x1b[31mfailed\x1b[0m"),
         ("cafe", "Café"),
         ("Sam", "Sam’s"),
         ("москва", "Москва"),

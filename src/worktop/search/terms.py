@@ -19,12 +19,13 @@ _RUN = re.compile(rf"[{_UNSPACED}]+")
 _WORD = re.compile(rf"{_LETTERS}(?:[-_.']{_LETTERS})*")
 _PART = re.compile(r"\d+|[A-Z]{2,}s?(?![a-z])|[A-Z]?[^\W\d_A-Z]+|[A-Z]")
 _CLITIC = re.compile(r"(?:n't|'(?:s|m|d|re|ve|ll))$", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in a terminal's output, it would run into the next word
 _LONGEST_WORD = 80  # anything longer is a blob that nobody will type
 
 
 def terms(text: str) -> list[str]:
     """Stems of words, the parts of names and ids as well as the whole, and Chinese words. Order means nothing."""
-    text = unicodedata.normalize("NFKC", text).replace("’", "'")
+    text = unicodedata.normalize("NFKC", _COLOUR.sub("", text)).replace("’", "'")
     found = list(chain.from_iterable(_word_terms(word) for word in _WORD.findall(text) if len(word) <= _LONGEST_WORD))
     if not text.isascii():
         for run in _RUN.findall(text):

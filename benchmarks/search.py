@@ -1,0 +1,119 @@
+"""Search timings beside bm25s in the same run. Exits 1 if a target is missed.
+
+    uv run python benchmarks/search.py [--passages 100000]
+
+The texts are synthetic, with word frequencies that follow Zipf's law as real ones do. No query is asked twice.
+"""
+
+import argparse
+import random
+import statistics
+import string
+import sys
+import tempfile
+import time
+from itertools import accumulate
+from pathlib import Path
+
+import bm25s
+import Stemmer
+
+from worktop.knowledge import Knowledge
+from worktop.search.ranker import Ranker
+from worktop.search.recall import Recall
+from worktop.search.tools import ToolChooser
+from worktop.stores.sqlite import Database
+from worktop.stores.sqlite_index import SQLiteIndex
+
+RANDOM = random.Random(0)
+VOCABULARY = ["".join(RANDOM.choices(string.ascii_lowercase, k=RANDOM.randint(4, 9))) for _ in range(40_000)]
+# The fifty commonest words of a language are stop words, which neither side indexes.
+FREQUENCIES = list(accumulate(1 / (rank + 50) for rank in range(len(VOCABULARY))))
+STEMMER = Stemmer.Stemmer("english")
+
+
+def text(words):
+    return " ".join(RANDOM.choices(VOCABULARY, cum_weights=FREQUENCIES, k=words))
+
+
+def milliseconds(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    return 1000 * (time.perf_counter() - started)
+
+
+def peer(texts):
+    def tokens(given):
+        return bm25s.tokenize(given, stemmer=STEMMER, return_ids=False, show_progress=False)
+
+    index = bm25s.BM25()
+    index.index(tokens(texts), show_progress=False)
+    return lambda query: index.retrieve(tokens([query]), k=8, show_progress=False)
+
+
+def medians(ours, texts):
+    theirs = peer(texts)
+    queries = [" ".join(RANDOM.sample(RANDOM.choice(texts).split(), 6)) for _ in range(200)]
+    return [statistics.median(milliseconds(search, query) for query in queries) for search in (ours, theirs)]
+
+
+def knowledge(passages):
+    texts = [text(150) for _ in range(passages)]
+    with tempfile.TemporaryDirectory() as folder:
+        database = Database(Path(folder, "w.db"))
+        index = SQLiteIndex(database)
+        library = Knowledge(index, Ranker(index))
+        for first in range(0, passages, 100):
+            library.add(str(first), "\n".join(f"# Part\n{body}" for body in texts[first : first + 100]))
+        assert index.totals().passages == passages
+        result = medians(library.search, texts)
+        database.close()
+    return result
+
+
+def recaller(texts):
+    recall, keys = Recall(Ranker(), "session"), list(range(len(texts)))
+    for key in keys:
+        recall.add(key, texts[key])
+    return lambda query: recall.search(query, keys)
+
+
+def first_recall(texts):
+    """Everything that a worker does on meeting the session, up to its first answer."""
+    return [
+        statistics.median(milliseconds(lambda make=make: make(texts)(text(6))) for _ in range(3))
+        for make in (recaller, peer)
+    ]
+
+
+def tools():
+    catalogue = [
+        (f"{text(1)}_{number}", text(15), {"properties": {text(1): {"description": text(8)} for _ in range(6)}})
+        for number in range(1_400)
+    ]
+    chooser = ToolChooser(Ranker())
+    return medians(lambda query: chooser.choose(catalogue, query, 8), [f"{n} {d} {s}" for n, d, s in catalogue])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--passages", type=int, default=100_000)
+    passages = parser.parse_args().passages
+    history = [text(25) for _ in range(10_000)]
+    cases = [
+        ("recall, 10,000 messages", 5, lambda: medians(recaller(history), history)),
+        ("the same on a new worker", 100, lambda: first_recall(history)),
+        ("tool choice, 1,400 tools", 5, tools),
+        (f"knowledge, {passages:,} passages", 10, lambda: knowledge(passages)),
+    ]
+    print(f"{'median ms':<32}{'worktop':>9}{'bm25s':>9}{'ratio':>8}{'target':>8}")
+    missed = False
+    for name, target, measure in cases:
+        ours, theirs = measure()
+        missed |= ours >= target
+        print(f"{name:<32}{ours:>9.2f}{theirs:>9.2f}{ours / theirs:>8.2f}{target:>8}", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
