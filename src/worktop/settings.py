@@ -54,6 +54,28 @@ class Shares(_Section, frozen=True):
     """The notes that one call adds."""
 
 
+class Access(_Section, frozen=True):
+    """Who may call the web apps."""
+
+    jwt_secret: str | None = None
+    jwks: str | None = None
+    """The URL or path of the public keys that sign tokens."""
+    jwt_issuer: str | None = None
+    jwt_audience: str | None = None
+    hosts: tuple[str, ...] = ()
+    """Names that a request on loopback may give as its Host, beside loopback's own."""
+    origins: tuple[str, ...] = ()
+    """Web origins whose pages may call, beside the app's own."""
+    max_body_mb: Annotated[float, Meta(gt=0)] = 32
+
+    @property
+    def checks_tokens(self) -> bool:
+        return bool(self.jwt_secret or self.jwks)
+
+    def __repr__(self) -> str:
+        return "Access(...)"  # it holds a secret
+
+
 class Settings(_Section, frozen=True):
     window: Positive | None = None
     """Default: the model's own."""
@@ -89,6 +111,7 @@ class Settings(_Section, frozen=True):
     """Never send two user messages in a row. Default: for the models whose chat templates refuse that."""
     cache_mb: Positive = 32
     """Megabytes of stored sessions that the process keeps parsed in memory."""
+    access: Access = Access()
 
 
 def load_settings(arguments: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> Settings:

@@ -1,0 +1,63 @@
+"""The little of ASGI that is used without a framework: headers, whole bodies and refusals."""
+
+import json
+from collections.abc import Iterable
+
+from starlette.types import Receive, Scope, Send
+
+from worktop.errors import WorktopError
+
+Headers = list[tuple[bytes, bytes]]
+JSON = (b"content-type", b"application/json")
+
+_KINDS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+}
+
+
+class Refusal(WorktopError):
+    """An error to answer with, in the format that the client's SDK reads."""
+
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def body(self, anthropic: bool) -> bytes:
+        kind = _KINDS.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
+        error = {"type": kind, "message": f"worktop: {self}"}
+        envelope = (
+            {"type": "error", "error": error} if anthropic else {"error": error | {"param": None, "code": self.code}}
+        )
+        return json.dumps(envelope).encode()
+
+    async def answer(self, scope: Scope, send: Send) -> None:
+        anthropic = scope["path"].startswith("/v1/messages") or bool(header(scope, b"anthropic-version"))
+        challenge = [(b"www-authenticate", b"Bearer")] if self.status == 401 else []
+        await respond(send, self.status, [JSON, *challenge], self.body(anthropic))
+
+
+def header(scope: Scope, name: bytes) -> str:
+    """Empty if it is absent. `name` is in lower case."""
+    for key, value in scope["headers"]:
+        if key == name:
+            return str(value.decode("utf-8", "surrogateescape"))
+    return ""
+
+
+async def read_body(receive: Receive) -> bytes | None:
+    """None if the client left first."""
+    chunks = []
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    return None
+
+
+async def respond(send: Send, status: int, headers: Iterable[tuple[bytes, bytes]], body: bytes) -> None:
+    sized = [*headers, (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": sized})
+    await send({"type": "http.response.body", "body": body})
