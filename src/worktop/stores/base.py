@@ -1,10 +1,12 @@
 """What the engine asks of a store.
 
 A session is an append-only list of opaque records. Appending is a compare-and-set on the list's end, which is all
-the coordination that workers need: one that loses reads the records it missed and decides again.
+the coordination that workers need: one that loses reads the records it missed and decides again. An agent's
+lease, state, finished tool calls and approvals are records too, so the same compare-and-set fences them. Only limits
+that span sessions need more: a tally.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -52,5 +54,11 @@ class Store(Protocol):
 
     def delete(self, key: Key) -> bool:
         """Remove a session's records and aliases. Returns whether there was one."""
+
+    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+        """Add to a named group of counters, atomically, and return all of them. With no `amounts`, only read.
+
+        The group is dropped `seconds` after it was last added to.
+        """
 
     def close(self) -> None: ...

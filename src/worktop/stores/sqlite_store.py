@@ -4,7 +4,7 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from worktop.stores.base import Cursor, Key, SessionInfo
 from worktop.stores.sqlite import Database
@@ -20,6 +20,10 @@ MIGRATIONS = [
         """CREATE TABLE aliases (
             alias TEXT PRIMARY KEY, session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE) WITHOUT ROWID""",
         "CREATE INDEX aliases_by_session ON aliases (session)",
+        """CREATE TABLE tallies (
+            name TEXT, counter TEXT, total INTEGER NOT NULL, expires REAL NOT NULL, PRIMARY KEY (name, counter)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX tallies_by_expiry ON tallies (expires)",
     ],
 ]
 
@@ -80,6 +84,18 @@ class SQLiteStore:
             found = db.execute("DELETE FROM sessions WHERE tenant = ? AND user = ? AND name = ?", key).rowcount
         self.database.scrub()
         return found > 0
+
+    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+        with self.database.transaction(write=bool(amounts)) as db:
+            now = time.time()
+            if amounts:
+                db.execute("DELETE FROM tallies WHERE expires <= ?", (now,))
+                db.executemany(
+                    "INSERT INTO tallies VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE SET total = total + excluded.total",
+                    [(name, *amount) for amount in amounts.items()],
+                )
+                db.execute("UPDATE tallies SET expires = ? WHERE name = ?", (now + seconds, name))
+            return dict(db.execute("SELECT counter, total FROM tallies WHERE name = ? AND expires > ?", (name, now)))
 
     def close(self) -> None:
         self.database.close()
