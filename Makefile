@@ -6,8 +6,8 @@ RUN := $(UV) run --locked
 .PHONY: demo test lint bench
 
 demo: $(UV)
-	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000 --find YS20270109-58316
-	$(RUN) --no-dev worktop replay examples/conversations/incident.en.json --window 6000 --find INC-48213
+	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000 --find YS20270109-58316 --html demo.zh.html
+	$(RUN) --no-dev worktop replay examples/conversations/incident.en.json --window 6000 --find INC-48213 --html demo.en.html
 
 test: $(UV)
 	$(RUN) pytest
@@ -20,6 +20,7 @@ lint: $(UV)
 # The peers are laid over .venv for this run only, so they stay out of the lock file and the tests.
 bench: $(UV)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py
+	$(RUN) python benchmarks/inspector.py
 
 $(UV):
 	$(PYTHON) -m venv .tools

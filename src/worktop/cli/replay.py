@@ -9,9 +9,11 @@ import typer
 from worktop.cli.options import ConfigOption, JsonOption, ReserveOption, WindowOption
 from worktop.cli.output import print_json, print_table, progress, say
 from worktop.engine import Engine
+from worktop.errors import InvalidInput
 from worktop.evaluation.conversations import read_conversations
 from worktop.evaluation.replay import Replay, Total, replay, total
 from worktop.report import LAYERS, Report
+from worktop.stores import Key
 from worktop.tokens import Api
 
 
@@ -24,6 +26,9 @@ def command(
     find: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Say which calls had this text in the window.")
     ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write the inspector's pages as one file.")
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -32,6 +37,8 @@ def command(
     Shows tokens, cache hits and cost beside sending everything. No model is called and nothing is stored.
     """
     conversations = read_conversations(file, api=api, model=model)
+    if html and html.exists() and html.samefile(file):
+        raise InvalidInput(f"--html would overwrite {file}. Name another file.")
     with (
         Engine(window=window, reserve=reserve, store="memory://", config=config) as engine,
         progress("Replaying", sum(len(one.calls) for one in conversations)) as advance,
@@ -40,6 +47,11 @@ def command(
             replay(engine, one, session=f"replay-{number}", find=find or (), on_call=advance)
             for number, one in enumerate(conversations, 1)
         ]
+        if html:
+            from worktop.inspector.page import standalone
+
+            titles = {Key("", "", one.session): one.conversation.source for one in replays}
+            html.write_bytes(standalone(engine.store, titles, find=find[0] if find else ""))
     overall = total([report for one in replays for report in one.reports])
     if as_json:
         print_json({"conversations": [one.to_json() for one in replays], "total": overall._asdict()})
@@ -49,6 +61,8 @@ def command(
     if len(replays) > 1:
         say(f"All {len(replays):,} conversations", "bold")
         _print_total(overall)
+    if html:
+        say(f"See each call in a browser: {html.absolute().as_uri()}")
 
 
 def _print_replay(replayed: Replay) -> None:

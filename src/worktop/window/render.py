@@ -37,9 +37,23 @@ def render(
 
     `marked_from` asks for cache markers, and is the number of pieces that the last call cached.
     """
+    shown = [messages_of(wire, piece, entries, given) for piece in pieces]
+    return assemble(wire, request, system, pieces, shown, alternate, marked_from)
+
+
+def assemble(
+    wire: Wire,
+    request: Mapping[str, Any],
+    system: list[Any],
+    pieces: Sequence[Piece],
+    shown: Sequence[list[Json]],
+    alternate: bool,
+    marked_from: int | None,
+) -> Json:
+    """The rest of `render`, once each piece has its messages."""
     messages, ends = list(system), []
-    for piece in pieces:
-        messages += messages_of(wire, piece, entries, given)
+    for of_piece in shown:
+        messages += of_piece
         ends.append(len(messages) - 1)
     if alternate:
         messages = alternating(messages)

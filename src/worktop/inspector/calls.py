@@ -1,0 +1,149 @@
+"""A session's calls, rebuilt from its records. The inspector stores nothing of its own.
+
+Text that was retracted is withheld from the calls before the retraction too, unless it is asked for. So are the digests
+and notes of those calls that could quote it.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from worktop.log.log import Branch, Log
+from worktop.log.records import CallRecord, Record, RetractionRecord
+from worktop.report import Report, report_of
+from worktop.stores import Key
+from worktop.tokens import model_facts
+from worktop.window.history import Entry
+from worktop.window.render import assemble
+from worktop.window.scene import Piece
+from worktop.wire import WIRES, Json, Message, Wire
+from worktop.wire.content import unmarked
+
+WITHHELD = "[Withheld: this may quote a message that was retracted later.]"
+
+
+@dataclass(slots=True, eq=False)
+class Shown:
+    """A piece as it was sent. Calls that sent it alike share one."""
+
+    piece: Piece
+    messages: list[Json]
+    withheld: bool
+
+
+class StoredCall(NamedTuple):
+    record: CallRecord
+    report: Report
+    request: Json
+    system: list[Json]
+    """The system prompt as messages, wherever the format keeps it."""
+    entries: Sequence[Entry]
+    """The whole history. It is the log's own list, which the next call changes."""
+    shown: list[Shown]
+    broken_by: str | None
+    """What kept the request from repeating all of the last one."""
+
+
+class Calls:
+    def __init__(self, key: Key, records: Sequence[Record], *, show_retracted: bool = False) -> None:
+        self._key, self._records, self._show_retracted = key, records, show_retracted
+        self._final = Log(key)
+        for record in records:
+            self._final.apply(record)
+        self._blob = cache(lambda digest: json.loads(self._final.blobs[digest]))
+
+    def original(self, entry: Entry) -> Json:
+        """The message as it came, or what its retractions leave of it."""
+        final = self._final.entries[entry.number]
+        return _as_stored(final.original if self._show_retracted else final.message)
+
+    def __iter__(self) -> Iterator[StoredCall]:
+        log = Log(self._key)
+        retractions = [] if self._show_retracted else [r for r in self._records if isinstance(r, RetractionRecord)]
+        to_come = Counter(record.number for record in retractions)
+        known: dict[tuple[int, int], Shown] = {}
+        for record in self._records:
+            if not isinstance(record, CallRecord):
+                log.apply(record)
+                if isinstance(record, RetractionRecord):
+                    to_come -= Counter([record.number])
+                    known = {}
+                continue
+            broken_by = _broken_by(record, None if record.base is None else log.branches[record.base])
+            log.apply(record)
+            branch = log.branches[next(reversed(log.branches))]
+            report = report_of(self._key.session, log.calls, record, branch)
+            known = self._shown(branch, to_come, known)
+            shown = list(known.values())
+            system, request = self._request(branch, record, report, shown)
+            yield StoredCall(record, report, request, system, branch.entries, shown, broken_by)
+
+    def _shown(
+        self, branch: Branch, to_come: Counter[int], known: dict[tuple[int, int], Shown]
+    ) -> dict[tuple[int, int], Shown]:
+        """Only what the last call did not send is rendered."""
+        wire, entries = WIRES[branch.frame.api], branch.entries
+        hidden = [at for at, entry in enumerate(entries) if entry.number in to_come] if to_come else []
+        shown = {}
+        for piece in branch.pieces:
+            key = id(piece), entries[piece.at].number if 0 <= piece.at < len(entries) else 0
+            shown[key] = known.get(key) or self._render(wire, piece, entries, hidden)
+        return shown
+
+    def _render(self, wire: Wire, piece: Piece, entries: Sequence[Entry], hidden: list[int]) -> Shown:
+        may_quote = bool(hidden) and hidden[0] <= piece.at
+        if piece.text is not None:
+            withheld = may_quote and piece.layer != "instructions"
+            return Shown(piece, [wire.user_message(WITHHELD if withheld else piece.text)], withheld)
+        entry, form = entries[piece.at], piece.form
+        if piece.at in hidden:
+            return Shown(piece, [self.original(entry)], True)
+        if withheld := bool(form and form.aside and may_quote):  # an aside quotes an orphaned result
+            form = form and msgspec.structs.replace(form, aside=WITHHELD)
+        message = _as_stored(entry.message)
+        return Shown(piece, wire.apply(message, form) if form else [message], withheld)
+
+    def _request(
+        self, branch: Branch, record: CallRecord, report: Report, shown: list[Shown]
+    ) -> tuple[list[Json], Json]:
+        frame, wire = branch.frame, WIRES[branch.frame.api]
+        system, prompt = self._blob(frame.system)
+        fields: dict[str, Any] = {"tools": self._blob(frame.tools), wire.system_field or "system": prompt}
+        request = {"model": frame.model, **self._blob(frame.options), **{k: v for k, v in fields.items() if v}}
+        marked = frame.markers and report.tokens >= model_facts(frame.model).cache_minimum
+        sent = assemble(
+            wire,
+            request | {wire.field: []},
+            system,
+            branch.pieces,
+            [one.messages for one in shown],
+            frame.alternate,
+            (record.cached or 0) if marked else None,
+        )
+        return [*([{"role": "system", "content": prompt}] if prompt else []), *system], sent
+
+
+def _as_stored(message: Message) -> Json:
+    """Clients move their cache markers on every call, and the log has only the places where they first stood."""
+    bare: Json = unmarked(message.raw)
+    return bare
+
+
+def _broken_by(record: CallRecord, base: Branch | None) -> str | None:
+    """`base` is as it stood before the call."""
+    if base is None:
+        return None if record.cached is not None else "it is the first call"
+    if record.cached is not None and record.cached >= len(base.pieces):
+        return None
+    if record.rewrite:
+        return record.rewrite
+    if record.shared < len(base.entries):
+        return "the history was edited"
+    if record.cached is not None and base.pieces[record.cached].layer == "instructions":
+        return "the last call's instructions were for that call only"
+    return "the last exchange had to be paired again"

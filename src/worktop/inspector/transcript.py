@@ -1,0 +1,154 @@
+"""A session as the pages read it. Each text, message and piece is held once, and calls refer to them by number.
+
+A call's lists are written as a change to the call before it: how many items stay, and then the new ones.
+"""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+from worktop.inspector.calls import Calls, Shown, StoredCall
+from worktop.log import records
+from worktop.log.log import Log
+from worktop.log.match import common_prefix
+from worktop.report import LAYERS, Change
+from worktop.stores import Cursor, Key
+from worktop.tokens import model_facts
+from worktop.window.history import Entry
+from worktop.window.text import clip
+from worktop.wire import WIRES, Json, Wire, tool_name
+
+T = TypeVar("T", bound=Hashable)
+
+SHARED_FROM = 16  # characters: a shorter string is not worth a number
+OPENING = 160  # characters
+
+_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")')
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def to_bytes(value: Any) -> bytes:
+    """JSON that can stand inside a script element. A lone surrogate becomes its escape."""
+    return _to_json(value).replace("<", "\\u003c").encode("utf-8", "backslashreplace")
+
+
+def overview(key: Key, cursor: Cursor, bodies: Sequence[bytes]) -> Json:
+    """What the list of sessions shows of one."""
+    log = Log(key)
+    log.catch_up(cursor, bodies)
+    entries = log.head.entries if log.head else []
+    return {
+        "calls": log.calls,
+        "messages": len(entries),
+        "model": log.head.frame.model if log.head else "",
+        "opening": clip(next((entry.view.text for entry in entries if entry.asks), ""), OPENING),
+    }
+
+
+def transcript(key: Key, bodies: Sequence[bytes], *, show_retracted: bool = False) -> Json:
+    calls = Calls(key, [records.decode(body) for body in bodies], show_retracted=show_retracted)
+    packer = _Packer(calls.original)
+    packed = [packer.call(call) for call in calls]
+    return {
+        "layers": LAYERS,
+        "calls": packed,
+        "entries": packer.entries,
+        **{name: list(getattr(packer, name)) for name in ("texts", "values", "messages", "pieces", "frames")},
+    }
+
+
+class _Table(dict[T, int], Generic[T]):
+    """Gives each distinct row a number, in order."""
+
+    def __missing__(self, row: T) -> int:
+        self[row] = len(self)
+        return self[row]
+
+
+class _Packer:
+    def __init__(self, original: Callable[[Entry], Json]) -> None:
+        self.texts = _Table[str]()
+        self.values = _Table[tuple[str | int, ...]]()
+        """JSON as it was sent, in which a number stands for a text."""
+        self.messages = _Table[tuple[Any, ...]]()
+        self.pieces = _Table[tuple[Any, ...]]()
+        self.frames = _Table[tuple[Any, ...]]()
+        self.entries: dict[int, tuple[int, int, int]] = {}
+        """By handle: the message, its tokens, and the call that brought it."""
+        self._original = original
+        self._value_of: dict[int, tuple[Any, int]] = {}  # by identity, which holding the object keeps unique
+        self._piece_of: dict[Shown, int] = {}
+        self._last: dict[str, list[int]] = {}
+
+    def call(self, call: StoredCall) -> Json:
+        report, wire = call.report, WIRES[call.report.api]
+        for entry in call.entries[call.record.shared :]:
+            if entry.number not in self.entries:
+                self.entries[entry.number] = self._message(wire, self._original(entry)), entry.tokens, report.call
+        changes: dict[str, list[Change]] = {}
+        for change in report.changes:
+            changes.setdefault(change.subject, []).append(change)
+        for shown in call.shown:
+            if shown not in self._piece_of:
+                self._piece_of[shown] = self._piece(wire, shown, call.entries, changes)
+        return {
+            "time": call.record.time,
+            "frame": self._frame(wire, call),
+            "layers": [report.layers.get(layer, 0) for layer in LAYERS],
+            "full": report.full_tokens,
+            "cached": report.cached_tokens,
+            "repeated": call.record.cached,
+            "brokenBy": call.broken_by,
+            "rewrite": report.rewrite,
+            "cost": report.cost_units,
+            "fullCost": report.full_cost_units,
+            "remarks": report.remarks,
+            "history": self._change("history", [entry.number for entry in call.entries]),
+            "pieces": self._change("pieces", [self._piece_of[shown] for shown in call.shown]),
+            "sent": self._change("sent", [self._value(message) for message in call.request[wire.field]]),
+        }
+
+    def _change(self, name: str, items: list[int]) -> list[int]:
+        kept = common_prefix(self._last.get(name, []), items)
+        self._last[name] = items
+        return [kept, *items[kept:]]
+
+    def _frame(self, wire: Wire, call: StoredCall) -> int:
+        report, request = call.report, call.request
+        fields = tuple((name, None if name == wire.field else self._value(value)) for name, value in request.items())
+        system = tuple(self._message(WIRES["openai-chat"], message) for message in call.system)
+        tools = tuple(tool_name(tool) or str(tool.get("type")) for tool in request.get("tools", ()))
+        limits = report.window, report.reserve, report.margin, model_facts(report.model).cache_minimum
+        return self.frames[report.model, report.api, report.price, *limits, fields, system, tools]
+
+    def _piece(self, wire: Wire, shown: Shown, entries: Sequence[Entry], changes: dict[str, list[Change]]) -> int:
+        piece = shown.piece
+        entry = entries[piece.at] if piece.text is None else None
+        happened = {change.action: change.why for change in changes.get(entry.handle() if entry else piece.layer, ())}
+        messages = tuple(self._message(wire, message) for message in shown.messages)
+        place = piece.at if entry else None
+        return self.pieces[piece.layer, place, piece.tokens, messages, tuple(happened.items()), shown.withheld]
+
+    def _message(self, wire: Wire, message: Json) -> int:
+        view = wire.view(message)
+        parts = [
+            *(("result", result.call_id, self.texts[result.text]) for result in view.results),
+            *([("text", "", self.texts[view.text])] if view.text else []),
+            *(("call", call.name, self.texts[call.arguments], call.id) for call in view.calls),
+        ]
+        tags = tuple(tag for tag in ("reasoning", "attachments") if getattr(view, tag))
+        return self.messages[view.role, tuple(parts), tags, self._value(message)]
+
+    def _value(self, value: Any) -> int:
+        if id(value) not in self._value_of:
+            fragments: list[str | int] = []
+            literal = ""
+            for at, part in enumerate(_STRING.split(_to_json(value))):
+                if at % 2 and len(part) > SHARED_FROM:
+                    fragments += [literal, self.texts[json.loads(part)]]
+                    literal = ""
+                else:
+                    literal += part
+            self._value_of[id(value)] = value, self.values[(*fragments, literal)]
+        return self._value_of[id(value)][1]
