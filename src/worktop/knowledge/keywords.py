@@ -6,11 +6,12 @@ is the same on every backend.
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from worktop.cache import Cache
 from worktop.knowledge.query import Query
 from worktop.search.bm25 import Floats, strength, weights
 from worktop.search.terms import terms
@@ -34,20 +35,33 @@ class Keywords:
     """Serves one revision of the index."""
 
     def __init__(self, index: Index, totals: Totals) -> None:
-        self.totals = totals
-        self._holders = lru_cache(maxsize=1024)(lambda word: np.asarray(index.holders(word), np.int32))
+        self.totals, self._index = totals, index
+        self._known = Cache[str, NDArray[np.int32]](1024)
+
+    def _holders(self, wanted: Iterable[str]) -> dict[str, NDArray[np.int32]]:
+        """Of every word that these terms are stored under, in one read at most."""
+        known = {word: self._known.get(word) for term in wanted for word in (_word(term, step) for step in _STEPS)}
+        found = {word: numbers for word, numbers in known.items() if numbers is not None}
+        if missing := [word for word in known if word not in found]:
+            for word, numbers in zip(missing, self._index.holders(missing), strict=True):
+                found[word] = np.asarray(numbers, np.int32)
+                self._known.put(word, found[word])
+        return found
 
     def weights(self, query: Query) -> dict[str, float]:
         found: dict[str, float] = {}
-        for text, share in (query.context, _CONTEXT_WEIGHT), (query.asked, 1):
-            having = {term: len(self._holders(term)) for term in terms(text)}
+        context, asked = terms(query.context), terms(query.asked)
+        holders = self._holders(context + asked)
+        for wanted, share in (context, _CONTEXT_WEIGHT), (asked, 1):
+            having = {term: len(holders[term]) for term in wanted}
             found |= {term: share * weight for term, weight in weights(having, self.totals.passages).items()}
         return found
 
     def shortlist(self, wanted: dict[str, float], limit: int) -> list[int]:
         if not wanted:
             return []
-        holders = [self._holders(_word(term, step)) for term in wanted for step in _STEPS]
+        by_word = self._holders(wanted)
+        holders = [by_word[_word(term, step)] for term in wanted for step in _STEPS]
         gains = np.outer(list(wanted.values()), _GAINS).ravel()
         rough = np.bincount(np.concatenate(holders), gains.repeat([len(numbers) for numbers in holders]))
         found = np.flatnonzero(rough > 0)

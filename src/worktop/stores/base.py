@@ -6,8 +6,11 @@ lease, state, finished tool calls and approvals are records too, so the same com
 that span sessions need more: a tally.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from worktop.errors import StoreError, StoreUnavailable
 
 
 class Key(NamedTuple):
@@ -25,6 +28,9 @@ class Cursor(NamedTuple):
     epoch: str = ""
     """Tells a session from a deleted one of the same name. Empty while the session does not exist."""
     length: int = 0
+    seal: str = ""
+    """A hash of the records so far, from a store that can lose its latest writes while workers live on, as in a
+    failover. It tells records that were lost from others that took their place."""
 
 
 class SessionInfo(NamedTuple):
@@ -34,26 +40,31 @@ class SessionInfo(NamedTuple):
     """Seconds since the Unix epoch."""
 
 
+class ConnectionLost(StoreUnavailable):
+    """The connection broke before the reply came, so a write may or may not have been made."""
+
+
 class Store(Protocol):
     """Safe to share between threads. Failures are raised as `StoreError` or `StoreUnavailable`."""
 
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
-        """The session's end and the records past `after`; all of them if the epoch is another."""
+        """The session's end and the records past `after`; all of them if it no longer leads through `after`."""
 
     def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
         """Add a record, durably, if the session still ends at `at`. Returns the new end, or None if it does not.
 
-        Each alias names this session for `find` from now on, in place of any that it named before.
+        Repeating an append that succeeded adds nothing and returns the same end, so one whose reply was lost can be
+        sent again. Each alias names this session for `find` from now on, in place of any that it named before.
         """
 
     def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
         """This user's session that is named by the last of `aliases` that names any."""
 
-    def sessions(self, tenant: str | None, user: str | None) -> list[SessionInfo]:
-        """Sessions, the latest first. None matches every tenant or user."""
+    def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
+        """Sessions last appended to before a time, the latest first. None matches every tenant or user."""
 
-    def delete(self, key: Key) -> bool:
-        """Remove a session's records and aliases. Returns whether there was one."""
+    def delete(self, key: Key, length: int | None = None) -> bool:
+        """Remove a session's records and aliases; given a `length`, only if it has that many. Says whether it did."""
 
     def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         """Add to a named group of counters, atomically, and return all of them. With no `amounts`, only read.
@@ -62,3 +73,35 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class StoredSession(NamedTuple):
+    key: Key
+    epoch: str
+    updated: float
+    records: list[bytes]
+    aliases: list[bytes]
+
+
+class StoredTally(NamedTuple):
+    name: str
+    totals: dict[str, int]
+    seconds: float
+    """Until it is dropped."""
+
+
+@runtime_checkable
+class Copyable(Store, Protocol):
+    """A store that can be copied from and to. The engine itself has no use for this."""
+
+    def contents(self) -> Iterator[StoredSession | StoredTally]: ...
+
+    def restore(self, session: StoredSession) -> bool:
+        """Add a whole session, atomically, unless there is one with its key. Says whether it did."""
+
+
+def check_format(store: object, part: str, version: int, latest: int) -> None:
+    if version > latest:
+        raise StoreError(
+            f"The store at {store} has {part} format {version}, and this worktop reads up to {latest}. Upgrade worktop."
+        )

@@ -1,6 +1,6 @@
 """What a backend provides to hold knowledge, memory and vectors. It keeps and finds rows; it never ranks or decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 KNOWLEDGE = "knowledge"
@@ -22,6 +22,27 @@ class Passage(NamedTuple):
     length: int
 
 
+class StoredDocument(NamedTuple):
+    name: str
+    stamp: str
+    passages: Sequence[tuple[Passage, Sequence[str]]]
+
+
+class StoredVectors(NamedTuple):
+    owner: str
+    embedder: str
+    vectors: Mapping[str, bytes]
+
+
+class StoredShelf(NamedTuple):
+    owner: str
+    name: str
+    body: bytes
+
+
+Item = StoredDocument | StoredVectors | StoredShelf
+
+
 class Index(Protocol):
     """Every method is atomic and safe to call from many threads and processes. Vectors are unit float32 arrays."""
 
@@ -39,8 +60,8 @@ class Index(Protocol):
     def stamps(self, names: Sequence[str]) -> dict[str, str]:
         """The stamps of those of the documents that exist."""
 
-    def holders(self, word: str) -> Sequence[int]:
-        """The numbers of all passages that the word finds."""
+    def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
+        """For each word, the numbers of all passages that it finds."""
 
     def nearest(self, embedder: str, vector: bytes, limit: int) -> list[int]:
         """The numbers of the passages whose vectors have the greatest dot product with this one, greatest first."""
@@ -69,3 +90,8 @@ class Index(Protocol):
 
     def scrub(self) -> None:
         """Clear what was deleted out of journals and free space, as far as the backend allows."""
+
+    def contents(self) -> Iterator[Item]:
+        """Everything, for a copy: documents before their vectors."""
+
+    def close(self) -> None: ...

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from worktop.errors import StoreError, StoreUnavailable
+from worktop.stores.base import check_format
 
 BUSY_SECONDS = 10
 
@@ -78,11 +79,7 @@ class Database:
         with self.transaction(write=True) as db:
             db.execute("CREATE TABLE IF NOT EXISTS formats (part TEXT PRIMARY KEY, version INTEGER) WITHOUT ROWID")
             (version,) = db.execute("SELECT version FROM formats WHERE part = ?", (part,)).fetchone() or (0,)
-            if version > len(migrations):
-                raise StoreError(
-                    f"The store at {self.path} has {part} format {version}, and this worktop reads up to "
-                    f"{len(migrations)}. Upgrade worktop."
-                )
+            check_format(self.path, part, version, len(migrations))
             for number, statements in enumerate(migrations[version:], version + 1):
                 for statement in statements:
                     db.execute(statement)

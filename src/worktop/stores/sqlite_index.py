@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from worktop.stores.index import KNOWLEDGE, Passage, Totals
+from worktop.stores.index import KNOWLEDGE, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
 from worktop.stores.sqlite import Database
 
 if TYPE_CHECKING:
@@ -71,13 +71,13 @@ class SQLiteIndex:
         with self._database.transaction() as db:
             return dict(db.execute(f"SELECT name, stamp FROM documents WHERE name {_LISTED}", (json.dumps(names),)))
 
-    def holders(self, word: str) -> Sequence[int]:
+    def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
         import numpy as np
 
-        phrase = '"' + word.replace('"', '""') + '"'
+        phrases = ['"' + word.replace('"', '""') + '"' for word in words]
         with self._database.transaction() as db:  # as one string, since a Python row for each costs several times more
-            (found,) = db.execute("SELECT group_concat(rowid) FROM passage_words(?)", (phrase,)).fetchone()
-        return np.fromstring(found or "", dtype=np.int64, sep=",").data
+            rows = [db.execute("SELECT group_concat(rowid) FROM passage_words(?)", (p,)).fetchone() for p in phrases]
+        return [np.fromstring(found or "", dtype=np.int64, sep=",").data for (found,) in rows]
 
     def nearest(self, embedder: str, vector: bytes, limit: int) -> list[int]:
         import numpy as np
@@ -141,6 +141,23 @@ class SQLiteIndex:
 
     def scrub(self) -> None:
         self._database.scrub()
+
+    def contents(self) -> Iterator[Item]:
+        for name, stamp in self._rows("SELECT name, stamp FROM documents"):
+            sql = "SELECT body, digest, length, words FROM passages WHERE document = ? ORDER BY number"
+            yield StoredDocument(name, stamp, [(Passage(*row[:3]), row[3].split()) for row in self._rows(sql, name)])
+        groups = "SELECT owner, embedder, json_group_array(digest) FROM vectors GROUP BY 1, 2, substr(digest, 1, 1)"
+        for owner, embedder, digests in self._rows(groups):
+            yield StoredVectors(owner, embedder, self.vectors(owner, embedder, json.loads(digests)))
+        for row in self._rows("SELECT owner, name, body FROM shelves"):
+            yield StoredShelf(*row)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _rows(self, sql: str, *values: str) -> list[Any]:
+        with self._database.transaction() as db:
+            return db.execute(sql, values).fetchall()
 
 
 def _totals(db: sqlite3.Connection) -> Totals:

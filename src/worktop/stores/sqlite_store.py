@@ -1,13 +1,15 @@
 """Sessions in SQLite."""
 
 import json
+import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from worktop.stores.base import Cursor, Key, SessionInfo
+from worktop.stores.base import Cursor, Key, SessionInfo, StoredSession, StoredTally
 from worktop.stores.sqlite import Database
+from worktop.stores.sqlite_index import SQLiteIndex
 
 MIGRATIONS = [
     [
@@ -36,7 +38,7 @@ class SQLiteStore:
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
         with self.database.transaction() as db:
             session, end = _locate(db, key)
-            known = after.length if after.epoch == end.epoch else 0
+            known = after.length if after.epoch == end.epoch and after.length <= end.length else 0
             rows = db.execute(
                 "SELECT body FROM records WHERE session = ? AND number >= ? ORDER BY number", (session, known)
             )
@@ -46,10 +48,12 @@ class SQLiteStore:
         with self.database.transaction(write=True) as db:
             session, end = _locate(db, key)
             if end != at:
-                return None
+                same = "SELECT 1 FROM records WHERE session = ? AND number = ? AND body = ?"
+                repeat = at.epoch in ("", end.epoch) and db.execute(same, (session, at.length, record)).fetchone()
+                return Cursor(end.epoch, at.length + 1) if repeat else None
             end = Cursor(at.epoch or secrets.token_hex(8), at.length + 1)
             if session is None:
-                row = (*key, *end, time.time())
+                row = (*key, end.epoch, end.length, time.time())
                 session = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
             else:
                 db.execute(
@@ -69,19 +73,22 @@ class SQLiteStore:
             ).fetchone()
         return row[0] if row else None
 
-    def sessions(self, tenant: str | None, user: str | None) -> list[SessionInfo]:
+    def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
         with self.database.transaction() as db:
             rows = db.execute(
                 """SELECT tenant, user, name, length, updated FROM sessions
-                   WHERE (:tenant IS NULL OR tenant = :tenant) AND (:user IS NULL OR user = :user)
+                   WHERE (:tenant IS NULL OR tenant = :tenant) AND (:user IS NULL OR user = :user) AND updated < :before
                    ORDER BY updated DESC""",
-                {"tenant": tenant, "user": user},
+                {"tenant": tenant, "user": user, "before": before},
             )
             return [SessionInfo(Key(*row[:3]), *row[3:]) for row in rows]
 
-    def delete(self, key: Key) -> bool:
+    def delete(self, key: Key, length: int | None = None) -> bool:
         with self.database.transaction(write=True) as db:
-            found = db.execute("DELETE FROM sessions WHERE tenant = ? AND user = ? AND name = ?", key).rowcount
+            found = db.execute(
+                "DELETE FROM sessions WHERE tenant = ? AND user = ? AND name = ? AND length = coalesce(?, length)",
+                (*key, length),
+            ).rowcount
         self.database.scrub()
         return found > 0
 
@@ -96,6 +103,32 @@ class SQLiteStore:
                 )
                 db.execute("UPDATE tallies SET expires = ? WHERE name = ?", (now + seconds, name))
             return dict(db.execute("SELECT counter, total FROM tallies WHERE name = ? AND expires > ?", (name, now)))
+
+    def contents(self) -> Iterator[StoredSession | StoredTally]:
+        for info in self.sessions(None, None):
+            end, records = self.read(info.key, Cursor())
+            with self.database.transaction() as db:
+                rows = db.execute("SELECT alias FROM aliases WHERE session = ?", _locate(db, info.key)[:1]).fetchall()
+            if records:
+                yield StoredSession(info.key, end.epoch, info.updated, records, [bytes.fromhex(a) for (a,) in rows])
+        with self.database.transaction() as db:
+            rows = db.execute("SELECT DISTINCT name, expires FROM tallies").fetchall()
+        for name, expires in rows:
+            if totals := self.tally(name, {}, 0):
+                yield StoredTally(name, totals, expires - time.time())
+
+    def restore(self, session: StoredSession) -> bool:
+        with self.database.transaction(write=True) as db:
+            if _locate(db, session.key)[0] is not None:
+                return False
+            row = (*session.key, session.epoch, len(session.records), session.updated)
+            id = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(id, *one) for one in enumerate(session.records)])
+            db.executemany("REPLACE INTO aliases VALUES (?, ?)", [(alias.hex(), id) for alias in session.aliases])
+            return True
+
+    def open_index(self) -> SQLiteIndex:
+        return SQLiteIndex(self.database)
 
     def close(self) -> None:
         self.database.close()

@@ -1,0 +1,167 @@
+"""Sessions in Redis. One user's keys share a hash tag, so in a cluster one script can change them together.
+
+    PREFIX:{TENANT:USER}:sessions        hash: a session's name -> "epoch length seal updated"
+    PREFIX:{TENANT:USER}:records:NAME    list: each record, after its seal
+    PREFIX:{TENANT:USER}:aliases         hash: an alias -> a session's name
+    PREFIX:{TENANT:USER}:aliases:NAME    set: the aliases that the session was given
+    PREFIX:tally:NAME                    hash: a counter -> its total
+
+A session's length is thus held in two keys. If Redis evicts one of them, they disagree.
+"""
+
+import math
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+from urllib.parse import quote, unquote
+
+from worktop.errors import StoreError
+from worktop.stores.base import Cursor, Key, SessionInfo, StoredSession, StoredTally
+from worktop.stores.redis import Redis
+from worktop.stores.remote import seal, seals
+
+_SEAL = 16  # characters
+
+_SESSION = f"""
+local sessions, records, aliases, own_aliases = unpack(KEYS)
+local name = ARGV[1]
+local epoch, length, seal = string.match(redis.call('HGET', sessions, name) or ' 0  ', '(%S*) (%d+) (%S*) ')
+length = tonumber(length)
+local function seal_at(count) return string.sub(redis.call('LINDEX', records, count - 1) or '', 1, {_SEAL}) end
+local function add_alias(alias)
+    redis.call('HSET', aliases, alias, name)
+    redis.call('SADD', own_aliases, alias)
+end
+"""
+_WHOLE = _SESSION + "if redis.call('LLEN', records) ~= length then return -1 end"
+
+_READ = f"""{_WHOLE}
+local known = tonumber(ARGV[3])
+if ARGV[2] ~= epoch or ARGV[4] ~= (known == length and seal or seal_at(known)) then known = 0 end
+return {{epoch, length, seal, redis.call('LRANGE', records, known, -1)}}
+"""
+_APPEND = f"""{_WHOLE}
+local at, new_epoch, new_seal = tonumber(ARGV[3]), ARGV[5], ARGV[6]
+if ARGV[2] ~= epoch or at ~= length or ARGV[4] ~= seal then
+    return (ARGV[2] == epoch or at == 0) and seal_at(at + 1) == new_seal and epoch
+end
+local now = redis.call('TIME')
+redis.call('RPUSH', records, new_seal .. ARGV[7])
+redis.call('HSET', sessions, name, string.format('%s %d %s %d.%06d', new_epoch, at + 1, new_seal, now[1], now[2]))
+for i = 8, #ARGV do add_alias(ARGV[i]) end
+return new_epoch
+"""
+_DELETE = f"""{_SESSION}
+if ARGV[2] ~= '' and tonumber(ARGV[2]) ~= length then return 0 end
+for _, alias in ipairs(redis.call('SMEMBERS', own_aliases)) do
+    if redis.call('HGET', aliases, alias) == name then redis.call('HDEL', aliases, alias) end
+end
+return redis.call('HDEL', sessions, name) + redis.call('UNLINK', records, own_aliases)
+"""
+_RESTORE = f"""{_WHOLE}
+if length > 0 then return 0 end
+redis.call('HSET', sessions, name, ARGV[2])
+for i = 4, #ARGV do
+    if i < 4 + ARGV[3] then redis.call('RPUSH', records, ARGV[i]) else add_alias(ARGV[i]) end
+end
+return 1
+"""
+_ALIASES = f"""{_SESSION}
+local held = {{}}
+for _, alias in ipairs(redis.call('SMEMBERS', own_aliases)) do
+    if redis.call('HGET', aliases, alias) == name then table.insert(held, alias) end
+end
+return held
+"""
+_TALLY = """
+for i = 2, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[i], ARGV[i + 1]) end
+local totals = redis.call('HGETALL', KEYS[1])
+if #ARGV > 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+return totals
+"""
+
+
+class RedisStore:
+    """See `Store` for what each method promises."""
+
+    def __init__(self, server: Redis) -> None:
+        self._server = server
+
+    def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
+        epoch, length, sealed, records = self._run(_READ, key, *after)
+        return Cursor(epoch.decode(), length, sealed.decode()), [record[_SEAL:] for record in records]
+
+    def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
+        sealed = seal(at.seal, record)
+        epoch = self._run(_APPEND, key, *at, at.epoch or secrets.token_hex(8), sealed, record, *aliases)
+        return Cursor(epoch.decode(), at.length + 1, sealed) if epoch else None
+
+    def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
+        with self._server.client() as client:
+            names = client.hmget(f"{self._owner(tenant, user)}:aliases", aliases) if aliases else []
+        return next((name.decode() for name in reversed(names) if name), None)
+
+    def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
+        found: dict[Key, SessionInfo] = {}
+        owners = set() if tenant is None or user is None else {(tenant, user)}
+        if not owners:
+            tag = ":".join("*" if part is None else quote(part, safe="") for part in (tenant, user))
+            for name in self._server.keys(f"{{{tag}}}:*"):
+                _, left, right, kind, *session = name.split(":", 4)
+                owners.add(owner := (unquote(left[1:]), unquote(right[:-1])))
+                if kind == "records":  # listed even if its entry was evicted, so that it can be deleted
+                    key = Key(*owner, *session)
+                    found[key] = SessionInfo(key, 0, time.time())
+        with self._server.client() as client, client.pipeline(transaction=False) as batch:
+            for owner in owners:
+                batch.hgetall(f"{self._owner(*owner)}:sessions")
+            for owner, entries in zip(owners, batch.execute(), strict=True):
+                for name, entry in entries.items():
+                    _, length, _, updated = entry.split()
+                    key = Key(*owner, name.decode())
+                    found[key] = SessionInfo(key, int(length), float(updated))
+        return sorted((info for info in found.values() if info.updated < before), key=lambda info: -info.updated)
+
+    def delete(self, key: Key, length: int | None = None) -> bool:
+        return bool(self._run(_DELETE, key, "" if length is None else length))
+
+    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+        key = f"{self._server.prefix}:tally:{name}"
+        flat = self._server.run(_TALLY, [key], math.ceil(seconds * 1000), *chain(*amounts.items()))
+        return {counter.decode(): int(total) for counter, total in zip(flat[::2], flat[1::2], strict=True)}
+
+    def contents(self) -> Iterator[StoredSession | StoredTally]:
+        for info in self.sessions(None, None):
+            end, records = self.read(info.key, Cursor())
+            if records:
+                yield StoredSession(info.key, end.epoch, info.updated, records, self._run(_ALIASES, info.key))
+        for key in self._server.keys("tally:*"):
+            with self._server.client() as client:
+                left = client.pttl(key) / 1000
+            name = key.split(":", 2)[2]
+            if left > 0:
+                yield StoredTally(name, self.tally(name, {}, 0), left)
+
+    def restore(self, session: StoredSession) -> bool:
+        sealed = seals(session.records)
+        entry = f"{session.epoch} {len(sealed)} {sealed[-1]} {session.updated}"
+        records = [one.encode() + record for one, record in zip(sealed, session.records, strict=True)]
+        return bool(self._run(_RESTORE, session.key, entry, len(records), *records, *session.aliases))
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _owner(self, tenant: str, user: str) -> str:
+        return f"{self._server.prefix}:{{{quote(tenant, safe='')}:{quote(user, safe='')}}}"
+
+    def _run(self, script: str, key: Key, *arguments: str | bytes | float) -> Any:
+        owner, name = self._owner(key.tenant, key.user), key.session
+        keys = [f"{owner}:sessions", f"{owner}:records:{name}", f"{owner}:aliases", f"{owner}:aliases:{name}"]
+        if (reply := self._server.run(script, keys, name, *arguments)) == -1:
+            raise StoreError(
+                f"Part of session {name!r} is missing from {self._server.address}, most likely evicted. Set Redis's "
+                "maxmemory-policy to noeviction, and delete the session to start it again."
+            )
+        return reply

@@ -1,0 +1,10 @@
+"""What every backend must do, as pytest classes. Subclass one, and provide the fixture that it names."""
+
+import pytest
+
+pytest.register_assert_rewrite("worktop.testing.index", "worktop.testing.store")
+
+from worktop.testing.index import IndexContract  # noqa: E402
+from worktop.testing.store import StoreContract  # noqa: E402
+
+__all__ = ["IndexContract", "StoreContract"]
