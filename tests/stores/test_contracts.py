@@ -1,6 +1,6 @@
 import pytest
 
-from worktop.stores import index_of
+from worktop.stores import open_index
 from worktop.testing import IndexContract, StoreContract
 
 
@@ -13,4 +13,4 @@ class TestStore(StoreContract):
 class TestIndex(IndexContract):
     @pytest.fixture(params=["memory", "sqlite", "postgres"])
     def index(self, request, stores, new_url):
-        return index_of(stores(new_url(request.param)))
+        return open_index(stores(new_url(request.param)))

@@ -83,7 +83,7 @@ class Log:
     def catch_up(self, cursor: Cursor, bodies: Iterable[bytes]) -> None:
         """Apply what a store's `read` returned."""
         decoded = [(records.decode(body), len(body)) for body in bodies]
-        if cursor.epoch != self.cursor.epoch:
+        if cursor != self.cursor and cursor.length == len(decoded):  # all of it: it is new, or it lost records
             self._reset()
         for record, size in decoded:
             self.apply(record, size)

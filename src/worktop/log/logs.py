@@ -11,7 +11,7 @@ from worktop.cache import Cache
 from worktop.log import records
 from worktop.log.log import LIVE_BRANCHES, Branch, Log
 from worktop.log.match import History, Match, Reader
-from worktop.stores import Key, Store
+from worktop.stores import ConnectionLost, Key, Store
 from worktop.window.history import Entry
 
 UNNAMED = "~"
@@ -48,7 +48,10 @@ class Logs:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
         body = records.encode(record)
         with log.lock:
-            cursor = self.store.append(log.key, log.cursor, body, aliases)
+            try:
+                cursor = self.store.append(log.key, log.cursor, body, aliases)
+            except ConnectionLost:  # if only the reply was lost, this adds nothing
+                cursor = self.store.append(log.key, log.cursor, body, aliases)
             if cursor is None:
                 self.refresh(log)
                 return False

@@ -16,7 +16,7 @@ __all__ = [
     "Key",
     "SessionInfo",
     "Store",
-    "index_of",
+    "index_at",
     "open_index",
     "open_store",
 ]
@@ -46,14 +46,14 @@ def open_store(url: str | None, *, create: bool = True) -> Store:
     return SQLiteStore(database)
 
 
-def index_of(store: Store) -> Index | None:
+def open_index(store: Store) -> Index | None:
     """Where knowledge and memory live beside a store, if it has such a place."""
     return store.open_index() if hasattr(store, "open_index") else None
 
 
-def open_index(url: str, *, create: bool = True) -> Index:
+def index_at(url: str, *, create: bool = True) -> Index:
     """The index at a URL."""
-    index = None if url.startswith(_REDIS) else index_of(open_store(url, create=create))
+    index = None if url.startswith(_REDIS) else open_index(open_store(url, create=create))
     if index is None:
         raise SettingsError("index: Redis cannot hold knowledge and memory. Use postgresql://... or sqlite:///...")
     return index

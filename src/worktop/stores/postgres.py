@@ -67,7 +67,7 @@ class Postgres:
             yield db
 
     @contextmanager
-    def connection(self, patience: float = REPLY_SECONDS) -> Iterator[Connection]:
+    def connection(self, patience: float = 0) -> Iterator[Connection]:
         if self._pid != os.getpid():  # a connection must not cross a fork
             self._start()
         if not self._free.acquire(timeout=REPLY_SECONDS):
@@ -75,10 +75,11 @@ class Postgres:
         db = None
         try:
             db = self._idle_connection() or Connection.connect(autocommit=True, **self._options)
+            db.patience = REPLY_SECONDS
             for part, migrations in list(self._pending.items()):
                 self._migrate(db, part, migrations)
                 self._pending.pop(part, None)
-            db.patience = patience
+            db.patience = patience or REPLY_SECONDS
             yield db
         except (psycopg.Error, TimeoutError) as error:
             reason = str(error).partition("\n")[0]  # further lines may quote a row
