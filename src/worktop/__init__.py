@@ -1,5 +1,7 @@
 """A context engine for LLM agents."""
 
+from typing import TYPE_CHECKING, Any
+
 from worktop.engine import Engine, Fitted, count_tokens
 from worktop.errors import (
     DoesNotFit,
@@ -7,6 +9,8 @@ from worktop.errors import (
     LimitExceeded,
     MissingExtra,
     NotFound,
+    RunFailed,
+    SessionBusy,
     SettingsError,
     StoreError,
     StoreUnavailable,
@@ -15,7 +19,11 @@ from worktop.errors import (
 from worktop.report import Report
 from worktop.session import Session
 
+if TYPE_CHECKING:
+    from worktop.agent import Agent, tool
+
 __all__ = [
+    "Agent",
     "DoesNotFit",
     "Engine",
     "Fitted",
@@ -24,10 +32,21 @@ __all__ = [
     "MissingExtra",
     "NotFound",
     "Report",
+    "RunFailed",
     "Session",
+    "SessionBusy",
     "SettingsError",
     "StoreError",
     "StoreUnavailable",
     "WorktopError",
     "count_tokens",
+    "tool",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Agent", "tool"):  # they bring pydantic and asyncio, which `fit` does without
+        from worktop import agent
+
+        return getattr(agent, name)
+    raise AttributeError(f"module 'worktop' has no attribute {name!r}")

@@ -20,6 +20,7 @@ from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs, elsewhere
 from worktop.log.match import History, Match, Reader, match
 from worktop.log.records import Frame
+from worktop.log.turn import Turn
 from worktop.report import Report, report_of
 from worktop.session import Reach, Session
 from worktop.settings import load_settings
@@ -166,6 +167,10 @@ class Engine:
         """One user's sessions, the latest first."""
         tenant, user, _ = _key(credential, user, UNNAMED)
         return [Session(self._logs, info.key, self._clock) for info in self.store.sessions(tenant, user)]
+
+    def turn(self, session: str, *, user: str | None, api: tokens.Api, lease: float) -> Turn:
+        """An agent's hold on a session, not yet taken."""
+        return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._counter)
 
     def close(self) -> None:
         self.store.close()

@@ -41,6 +41,14 @@ class StoreUnavailable(StoreError):
     """The store is down, busy or full. The same call can be tried again."""
 
 
+class SessionBusy(WorktopError):
+    """Another run holds the session, or has taken it over from this one."""
+
+
+class RunFailed(WorktopError):
+    """An agent's run ended without an answer. The session's history is valid, and the next run can go on from it."""
+
+
 class MissingExtra(WorktopError, ImportError):
     """A feature needs a package that the base install leaves out."""
 

@@ -69,6 +69,12 @@ class Session:
             system = json.loads(log.blobs[branch.frame.system])[0] if branch else []
             return [*system, *copy.deepcopy([entry.original.raw for entry in self._entries(log)])]
 
+    def state(self) -> Json:
+        """What an agent's tools and hooks have stored."""
+        log = self._log()
+        with log.lock:
+            return copy.deepcopy(log.journal.state) if log.journal else {}
+
     def handles(self) -> list[str]:
         """Of the current branch's messages, the leading system messages aside."""
         return [entry.handle() for entry in self._entries(self._log())]
@@ -144,6 +150,7 @@ class Session:
                     "api": frame.api,
                     "handles": [entry.handle() for entry in current],
                     "other_branches": {f"#{n}": copy.deepcopy(log.entries[n].original.raw) for n in sorted(others)},
+                    **({"state": self.state()} if log.journal else {}),
                     "pins": [f"#{number}" for number in sorted(log.pins)],
                     "retractions": [
                         msgspec.structs.asdict(r) for r in log.amendments if isinstance(r, RetractionRecord)
@@ -165,7 +172,7 @@ class Session:
 
     def _entries(self, log: Log) -> list[Entry]:
         with log.lock:
-            branch = self._branch(log)
+            branch = log.journal or self._branch(log)
             return list(branch.entries) if branch else []
 
     def _entry(self, log: Log, number: int, result: int | None = None) -> Entry:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from worktop.log import records
-from worktop.log.records import CallRecord, Frame, NewMessage, PinRecord, Record, RetractionRecord
+from worktop.log.journal import Journal
+from worktop.log.records import CallRecord, Frame, NewMessage, PinRecord, Record, RetractionRecord, RunRecord
 from worktop.stores import Cursor, Key
 from worktop.window.budget import Calibration
 from worktop.window.history import Entry
@@ -73,6 +74,8 @@ class Log:
         self.blobs: dict[bytes, bytes] = {}
         self.pins: set[int] = set()
         self.amendments: list[PinRecord | RetractionRecord] = []
+        self.journal: Journal | None = None
+        """Once an agent has run in this session."""
         self.calibration: tuple[str, Calibration] | None = None
         """For a model, from the usage reported to this process."""
 
@@ -95,6 +98,11 @@ class Log:
         if isinstance(record, CallRecord):
             self._called(record, drafts or {})
             return
+        if isinstance(record, RunRecord):
+            self.journal = self.journal or Journal.after(self.head.entries if self.head else [], record.api)
+            added = [self._enter(one, record.time, record.api, record.counted_by, {}) for one in record.added]
+            self.journal.apply(record, added)
+            return
         self.amendments.append(record)
         if isinstance(record, PinRecord):
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
@@ -115,14 +123,7 @@ class Log:
 
         branch.frame = record.frame or branch.frame
         for added in record.added:
-            if isinstance(added, int):
-                entry = self.entries[added]
-            else:
-                entry = self.entries[added.number] = drafts.get(added.number) or _entry(
-                    added, record.time, branch.frame
-                )
-                self.by_digest.setdefault(added.digest, []).append(entry)
-                self.last_number = max(self.last_number, added.number)
+            entry = self._enter(added, record.time, branch.frame.api, branch.frame.counted_by, drafts)
             branch.entries.append(entry)
             branch.seen.append(entry.original.raw)
             branch.occurrences[entry.original.digest] += 1
@@ -134,11 +135,21 @@ class Log:
         self.blobs |= record.blobs
         self.calls += 1
 
+    def _enter(
+        self, added: int | NewMessage, time: float, api: str, counted_by: str, drafts: Mapping[int, Entry]
+    ) -> Entry:
+        if isinstance(added, int):
+            return self.entries[added]
+        entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
+        self.by_digest.setdefault(added.digest, []).append(entry)
+        self.last_number = max(self.last_number, added.number)
+        return entry
 
-def _entry(stored: NewMessage, time: float, frame: Frame) -> Entry:
+
+def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
     raw = json.loads(stored.body.decode("utf-8", "surrogatepass"))
-    message = Message(WIRES[frame.api], raw, stored.digest)
-    return Entry(stored.number, time, message, message, stored.tokens, frame.counted_by)
+    message = Message(WIRES[api], raw, stored.digest)
+    return Entry(stored.number, time, message, message, stored.tokens, counted_by)
 
 
 def _retract(entry: Entry, record: RetractionRecord) -> None:

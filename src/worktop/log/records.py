@@ -1,4 +1,4 @@
-"""What a session stores: one record for each call, pin and retraction. This is log format 1.
+"""What a session stores: one record for each call, pin, retraction and step of an agent. This is log format 1.
 
 Records are MessagePack arrays, so a field may be added only at the end and with a default.
 """
@@ -74,7 +74,34 @@ class RetractionRecord(_Record, tag=2):
     correction: str | None
 
 
-Record = CallRecord | PinRecord | RetractionRecord
+class StateChange(_Record):
+    key: str
+    appended: bool
+    """Whether the value is a list to add to the key's list, rather than its new value."""
+    value: bytes
+    """JSON."""
+
+
+class RunRecord(_Record, tag=8):
+    """A step of an agent's run. Only the holder of the session's lease writes one, and writing one renews the lease."""
+
+    time: float
+    holder: str
+    until: float
+    """When the lease ends. Zero gives it up."""
+    api: str
+    counted_by: str = ""
+    added: list[int | NewMessage] = []
+    """Adding a message forgets the finished calls and the approvals, which belong to the reply before it."""
+    state: list[StateChange] = []
+    spent: dict[str, int] = {}
+    finished: dict[int, bytes] = {}
+    """Results, as JSON, by their call's place in the last reply, while others are still awaited."""
+    approvals: bytes | None = None
+    """The calls that wait for a person, as JSON. None leaves them as they are."""
+
+
+Record = CallRecord | PinRecord | RetractionRecord | RunRecord
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode

@@ -1,0 +1,143 @@
+"""The tools' step: the calls of one reply run side by side, and each result is stored as it comes."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+from worktop.agent import bridge, formats
+from worktop.agent.calls import Middleware, ToolCall, ToolResult
+from worktop.agent.run import Approval, Decision, Event, Run, RunView
+from worktop.agent.tools import Tool, ToolError, logger, one_line, text_of
+from worktop.errors import InvalidInput, NotFound
+from worktop.log.turn import Turn
+from worktop.window.text import well_formed
+from worktop.wire import Call
+from worktop.wire.message import encode
+
+INTERRUPTED = "Error: This call was interrupted, and may or may not have taken effect. Check before you repeat it."
+PASSED_OVER = "Error: This call did not run: the user wrote again instead of approving it."
+
+
+def approvals_in(stored: bytes) -> list[Approval]:
+    return [Approval(*fields) for fields in json.loads(stored)]
+
+
+def _stored(result: ToolResult) -> bytes:
+    return encode([result.text, result.failed])
+
+
+class Acting:
+    def __init__(
+        self, run: Run, turn: Turn, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
+    ) -> None:
+        self._run, self._view, self._turn, self._emit = run, RunView(run), turn, emit or (lambda event: None)
+        self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._call, ToolResult)
+        self._decisions: dict[int, Decision] = {}
+        self.calls = formats.open_calls(turn.wire, turn.messages)
+        """Those of the last reply, until all have their results."""
+
+    def decide(self, decisions: Mapping[str, Decision]) -> None:
+        waiting = {approval.id: approval for approval in approvals_in(self._turn.approvals)}
+        if unknown := decisions.keys() - waiting.keys():
+            raise NotFound(f"No call waits for the approval {min(unknown)[:40]!r}. It may have been decided already.")
+        self._decisions = {waiting[id].place: decision for id, decision in decisions.items()}
+
+    def close(self) -> None:
+        """Answer the calls that a crash or a pause left open, without running them."""
+        paused = {approval.place for approval in approvals_in(self._turn.approvals)}
+        places = range(len(self.calls))
+        self._answer({at: ToolResult(PASSED_OVER if at in paused else INTERRUPTED, True) for at in places})
+
+    def refusals(self, offered: Mapping[str, Tool]) -> dict[int, bytes]:
+        """For calls to tools that were not offered. They are stored with the reply, so that no later run runs them."""
+        unknown = {at: call for at, call in enumerate(self.calls) if call.name not in offered}
+        return {at: _stored(_no_such_tool(call)) for at, call in unknown.items()}
+
+    async def act(self, tools: Mapping[str, Tool]) -> list[Approval]:
+        """Run the open calls. If some wait for approval, the rest are stored and these are returned."""
+        turn = self._turn
+        waiting = [one for one in approvals_in(turn.approvals) if one.place not in self._decisions]
+        if self._decisions:  # first, so that an approval can never run its call twice
+            await bridge.blocking(turn.save, approvals=_encoded(waiting))
+        due = set(range(len(self.calls))) - turn.finished.keys() - {approval.place for approval in waiting}
+        done: dict[int, tuple[ToolCall, ToolResult]] = {}
+
+        async def finish(at: int) -> None:
+            call, result = await self._perform(at, tools)
+            if result.paused:
+                waiting.append(Approval(secrets.token_urlsafe(12), call.name, call.arguments, at))
+                return
+            done[at] = call, result
+            if len(done) < len(due) or waiting:  # the last is stored with the others, as messages
+                await bridge.blocking(turn.save, {at: _stored(result)})
+            self._emit(Event("tool_result", result.text, call))
+
+        if len(due) == 1:
+            await finish(*due)
+        else:  # a failure waits for the others, whose results must not be lost
+            for outcome in await asyncio.gather(*map(finish, sorted(due)), return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+        self._decisions = {}
+        self._run.results += [done[at] for at in sorted(done)]
+        if waiting:
+            waiting.sort(key=lambda approval: approval.place)
+            await bridge.blocking(turn.save, approvals=_encoded(waiting), last=True)
+        else:
+            self._answer({at: result for at, (_, result) in done.items()})
+            await bridge.blocking(turn.save)
+        return waiting
+
+    def _answer(self, results: Mapping[int, ToolResult]) -> None:
+        """Add the results to the conversation, in the order of their calls. A stored one comes before one given."""
+        stored = {at: _stored(result) for at, result in results.items()} | self._turn.finished
+        answers = [formats.Answer(call.id, *json.loads(stored[at])) for at, call in enumerate(self.calls)]
+        self._turn.add(formats.results(self._turn.wire.api, answers))
+        self.calls = []
+
+    async def _perform(self, at: int, tools: Mapping[str, Tool]) -> tuple[ToolCall, ToolResult]:
+        asked, tool = self.calls[at], tools.get(self.calls[at].name)
+        decision = self._decisions.get(at)
+        arguments = formats.arguments_of(asked)
+        if decision and decision.action == "edit":
+            arguments = decision.arguments
+        call = ToolCall(self._view, asked.id, asked.name, arguments or {}, tool, decision)
+        if decision and decision.action == "reject":
+            return call, ToolResult(f"Not run: a person rejected this call. {decision.reason}".strip())
+        if tool is None or not tool.allowed(self._view):
+            return call, _no_such_tool(asked)
+        self._emit(Event("tool_call", call=call))
+        try:
+            if arguments is None:
+                raise ToolError(f"The arguments are not a JSON object. Call {tool.name} again with valid JSON.")
+            result: ToolResult = await self._chain(call)
+        except ToolError as error:
+            result = ToolResult(one_line(error, self._run.context), failed=True)
+        return call, result.replace(text=well_formed(result.text))
+
+    async def _call(self, call: ToolCall) -> ToolResult:
+        tool = call.tool
+        if tool is None:
+            raise InvalidInput("A tool wrapper passed on a call without a tool.")
+        self._run.spend({"tool_calls": 1})
+        try:
+            run = {tool.run_parameter: self._run} if tool.run_parameter else {}
+            value = await bridge.invoke(tool.function, **tool.parse(call.arguments) | run)
+            result = ToolResult(text_of(value), value=value)
+        except Exception as error:
+            if not isinstance(error, ToolError):
+                logger.warning("The tool %s failed.", tool.name, exc_info=True)
+            result = ToolResult(one_line(error, self._run.context), failed=True)
+        if call.decision and call.decision.action == "edit":
+            return result.replace(text=f"[A person changed the arguments to {text_of(call.arguments)}]\n{result.text}")
+        return result
+
+
+def _no_such_tool(call: Call) -> ToolResult:
+    """The same words for a hidden tool as for one that does not exist."""
+    return ToolResult(f"Error: There is no tool {call.name[:64]!r} for this request. Use one of those offered.", True)
+
+
+def _encoded(approvals: Sequence[Approval]) -> bytes:
+    return encode([[one.id, one.tool, one.arguments, one.place] for one in approvals])

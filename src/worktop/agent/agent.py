@@ -1,0 +1,196 @@
+"""The agent: its parts, its ways to be run, and taking turns on a session."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, TypedDict, Unpack
+
+from worktop.agent import bridge
+from worktop.agent.acting import approvals_in
+from worktop.agent.asking import schema_of
+from worktop.agent.calls import Middleware
+from worktop.agent.loop import Loop
+from worktop.agent.models import Model
+from worktop.agent.run import Approval, Decision, Event, Input, Merge, Result, Run
+from worktop.agent.tools import Tool, tool
+from worktop.engine import Engine
+from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
+from worktop.log.turn import Turn
+
+Decisions = Mapping[str, Decision | str]
+"""By the approval's id. "approve" and "reject" stand for those decisions."""
+
+FIRST_POLL, LONGEST_POLL = 0.005, 0.1  # seconds between tries for a busy session
+
+
+class Scope(TypedDict, total=False):
+    """Whom a run is for."""
+
+    session: str | None
+    """Without one, a new session is made, and the result names it."""
+    user: str | None
+    context: Mapping[str, Any] | None
+    workflow: str | None
+
+
+class Agent:
+    """Calls the model, runs the tools that it asks for, and repeats. One agent serves many sessions at once.
+
+    `state` gives keys their merge rules. A run holds its session for `lease` seconds at a time, which is how long a
+    crash blocks it, and waits up to `wait` seconds for its turn.
+    """
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        system: str = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        middleware: Iterable[Middleware] = (),
+        engine: Engine | None = None,
+        output: Any = None,
+        state: Mapping[str, Merge] | None = None,
+        max_steps: int = 50,
+        lease: float = 30,
+        wait: float = 300,
+    ) -> None:
+        if isinstance(model, Model) and (base_url or api_key):
+            raise SettingsError("base_url and api_key go with a model's name. Give them to the Model instead.")
+        if max_steps < 1 or lease <= 0 or wait < 0:
+            raise SettingsError("max_steps and lease must be above 0, and wait cannot be below it.")
+        self.model = model if isinstance(model, Model) else Model(model, base_url=base_url, api_key=api_key)
+        self.system, self.output, self.max_steps, self.lease, self.wait = system, output, max_steps, lease, wait
+        self.middleware = list(middleware)
+        if stray := [one for one in self.middleware if not isinstance(one, Middleware)]:
+            raise SettingsError(f"middleware: {stray[0]!r} needs a decorator, such as @before_model or @wrap_model.")
+        self.tools = _by_name([*tools, *(extra for one in self.middleware for extra in one.tools)])
+        self.state = {key: rule for one in self.middleware for key, rule in one.state.items()} | dict(state or {})
+        for key, rule in self.state.items():
+            if not callable(rule) and rule not in ("replace", "append"):
+                raise SettingsError(f'state[{key!r}]: a merge rule is "replace", "append" or a function, not {rule!r}.')
+        schema_of(output)  # so that a type with no schema fails here
+        if engine is not None:
+            self.engine = engine
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine()
+
+    async def run(self, input: Input, **scope: Unpack[Scope]) -> Result:
+        return await self._run(_checked(input), None, None, **scope)
+
+    def run_sync(self, input: Input, **scope: Unpack[Scope]) -> Result:
+        """`run` for plain code. It works inside a running loop too, which it blocks."""
+        return bridge.run_sync(self.run(input, **scope))
+
+    async def resume(self, decisions: Decisions | None = None, **scope: Unpack[Scope]) -> Result:
+        """Go on with a run that paused for approval, or that a crash or a failure cut short."""
+        return await self._run(None, _decided(decisions), None, **scope)
+
+    def resume_sync(self, decisions: Decisions | None = None, **scope: Unpack[Scope]) -> Result:
+        return bridge.run_sync(self.resume(decisions, **scope))
+
+    async def stream(
+        self, input: Input | None = None, *, decisions: Decisions | None = None, **scope: Unpack[Scope]
+    ) -> AsyncIterator[Event]:
+        """The events of `run`, or of `resume` if there is no input. Closing the stream cancels the run."""
+        if input is not None and decisions is not None:
+            raise InvalidInput("Give either input or decisions.")
+        events = asyncio.Queue[Event | None]()
+        said, decided = (None, _decided(decisions)) if input is None else (_checked(input), None)
+        task = asyncio.create_task(self._run(said, decided, events.put_nowait, **scope))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            yield Event("done", result=task.result())
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+    def approvals(self, session: str, *, user: str | None = None) -> list[Approval]:
+        """The calls that wait for a person."""
+        return approvals_in(self._turn(session, user).waiting())
+
+    def _turn(self, session: str, user: str | None) -> Turn:
+        return self.engine.turn(session, user=user, api=self.model.api, lease=self.lease)
+
+    async def _run(
+        self,
+        input: Input | None,
+        decisions: Mapping[str, Decision] | None,
+        emit: Callable[[Event], None] | None,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        workflow: str | None = None,
+    ) -> Result:
+        if not isinstance(context, Mapping | None):
+            raise InvalidInput(f"context: expected a mapping, got {type(context).__name__}.")
+        session = secrets.token_urlsafe(18) if session is None else session
+        turn = self._turn(session, user)
+        run = Run(self.engine, session, user, MappingProxyType(dict(context or {})), input, workflow, turn, self.state)
+        heartbeat = _Heartbeat(turn, self.lease / 3)
+        try:
+            await self._take(turn, session, existing=input is None)
+            return await Loop(self, run, turn, emit).go(decisions)
+        except BaseException:
+            with suppress(SessionBusy, StoreError):  # the lease runs out by itself
+                await asyncio.shield(bridge.blocking(turn.abandon))
+            raise
+        finally:
+            heartbeat.stop()
+
+    async def _take(self, turn: Turn, session: str, existing: bool) -> None:
+        deadline, pause = time.monotonic() + self.wait, FIRST_POLL
+        while not await bridge.blocking(turn.take, existing=existing):
+            if time.monotonic() >= deadline:
+                raise SessionBusy(f"Another run has held session {session!r} for {self.wait:g} seconds. Try again.")
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, LONGEST_POLL)
+
+
+class _Heartbeat:
+    """Renews a lease through a slow model call or tool. A short run never sees it beat."""
+
+    def __init__(self, turn: Turn, seconds: float) -> None:
+        self._turn, self._seconds = turn, seconds
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._beat)
+
+    def _beat(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._seconds, self._beat)
+        bridge.in_thread(self._renew)
+
+    def _renew(self) -> None:
+        with suppress(SessionBusy, StoreError):  # the run finds out at its next write
+            self._turn.renew()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+
+def _by_name(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for one in given:
+        made = one if isinstance(one, Tool) else tool(one)
+        if tools.setdefault(made.name, made) is not made:
+            raise SettingsError(f"Two tools are named {made.name!r}. Give one another with tool(name=...).")
+    return tools
+
+
+def _checked(input: Input) -> Input:
+    if not isinstance(input, str | list) or not (input.strip() if isinstance(input, str) else input):
+        raise InvalidInput("input: expected the user's message, as text or a list of content parts, and not empty.")
+    return input
+
+
+def _decided(decisions: Decisions | None) -> dict[str, Decision]:
+    given: Mapping[str, Any] = decisions or {}
+    return {id: one if isinstance(one, Decision) else Decision(one) for id, one in given.items()}

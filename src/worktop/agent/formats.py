@@ -1,0 +1,104 @@
+"""Writing each wire format: requests, tool definitions, replies and results. `worktop.wire` reads them."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from worktop.wire import WIRES, Call, Json, Wire
+
+CHAT, RESPONSES, ANTHROPIC = "openai-chat", "openai-responses", "anthropic"
+
+
+class Answer(NamedTuple):
+    call_id: str
+    text: str
+    failed: bool = False
+
+
+def request(api: str, system: str, messages: Sequence[Json], tools: list[Json], schema: Json | None) -> Json:
+    body: Json = {"tools": tools} if tools else {}
+    if api == ANTHROPIC:
+        if schema:
+            from anthropic import transform_schema
+
+            body["output_config"] = {"format": {"type": "json_schema", "schema": transform_schema(schema)}}
+        return body | ({"system": system} if system else {}) | {"messages": messages}
+    named = {"name": "answer", "schema": schema, "strict": False}
+    if api == CHAT:
+        body |= {"response_format": {"type": "json_schema", "json_schema": named}} if schema else {}
+        return body | {"messages": [{"role": "system", "content": system}, *messages] if system else messages}
+    body |= {"text": {"format": {"type": "json_schema", **named}}} if schema else {}
+    # The history is ours to keep. Later GPT models do not cache `instructions`, so the prompt is a message.
+    body |= {"store": False, "include": ["reasoning.encrypted_content"]}
+    return body | {"input": [{"role": "developer", "content": system}, *messages] if system else messages}
+
+
+def definition(api: str, name: str, description: str, schema: Json) -> Json:
+    named = {"name": name, "description": description}
+    if api == ANTHROPIC:
+        return named | {"input_schema": schema}
+    if api == CHAT:
+        return {"type": "function", "function": named | {"parameters": schema}}
+    return {"type": "function", **named, "parameters": schema, "strict": False}
+
+
+def reply(api: str, text: str, calls: Sequence[Call] = ()) -> list[Json]:
+    if not text and not calls:
+        return []
+    if api == ANTHROPIC:
+        uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_of(c) or {}} for c in calls]
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *uses] if text else uses}]
+    if api == CHAT:
+        made = [{"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in calls]
+        return [{"role": "assistant", "content": text or None} | ({"tool_calls": made} if made else {})]
+    items = [{"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments} for c in calls]
+    return [{"role": "assistant", "content": text}, *items] if text else items
+
+
+def results(api: str, answers: Sequence[Answer]) -> list[Json]:
+    if api == CHAT:
+        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in answers]
+    if api == RESPONSES:
+        return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in answers]
+    blocks = [
+        {"type": "tool_result", "tool_use_id": one.call_id, "content": one.text}
+        | ({"is_error": True} if one.failed else {})
+        for one in answers
+    ]
+    return [{"role": "user", "content": blocks}] if blocks else []
+
+
+def arguments_of(call: Call) -> Json | None:
+    """None if the model did not write a JSON object."""
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def open_calls(wire: Wire, messages: Sequence[Json]) -> list[Call]:
+    """The calls of the reply that ends a history."""
+    calls: list[Call] = []
+    for message in reversed(messages):
+        if (view := wire.view(message)).role != "assistant":
+            break
+        calls[:0] = view.calls
+    return calls
+
+
+def translate(messages: Sequence[Json], source: str, target: str) -> Sequence[Json]:
+    """For a model of another API. Text, calls and results carry over; reasoning and attachments cannot."""
+    if source == target:
+        return messages
+    translated = []
+    for role, group in groupby(map(WIRES[source].view, messages), lambda view: view.role):
+        views = list(group)
+        texts = [view.text for view in views if view.text]
+        if role == "assistant":
+            translated += reply(target, "\n".join(texts), [call for view in views for call in view.calls])
+        else:
+            translated += results(target, [Answer(*result) for view in views for result in view.results])
+            translated += map(WIRES[target].user_message, texts)
+    return translated

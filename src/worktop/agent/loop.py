@@ -1,0 +1,132 @@
+"""The loop: ask the model, run the tools that it calls, and repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pydantic
+
+from worktop.agent import bridge, formats
+from worktop.agent.acting import Acting
+from worktop.agent.asking import Asking, parse_output
+from worktop.agent.calls import Jump, ModelCall
+from worktop.agent.models import Reply
+from worktop.agent.run import Approval, Decision, Event, Result, Run, RunView
+from worktop.agent.tools import problems
+from worktop.errors import InvalidInput, NotFound, RunFailed
+from worktop.log.turn import Turn
+
+if TYPE_CHECKING:
+    from worktop.agent.agent import Agent
+
+OUTPUT_RETRIES = 2
+
+
+class Loop:
+    """One run, on a session whose lease is held.
+
+    Nothing is stored until the model has answered, so a run that fails at once can be repeated. A reply is stored
+    before its calls run, and each result as it comes.
+    """
+
+    def __init__(self, agent: Agent, run: Run, turn: Turn, emit: Callable[[Event], None] | None) -> None:
+        self.agent, self.run, self.turn = agent, run, turn
+        self.asking = Asking(run, turn.wire.api, agent.middleware, emit)
+        self.acting = Acting(run, turn, agent.middleware, emit)
+        self.offered = agent.tools
+        self.output: Any = None
+        self.bad_outputs = 0
+
+    async def go(self, decisions: Mapping[str, Decision] | None) -> Result:
+        """`decisions` is None for a new message, and a mapping to resume."""
+        if decisions is not None:
+            self.acting.decide(decisions)
+            if not self.acting.calls and not self.awaits_reply():
+                raise NotFound(f"Session {self.run.session!r} has no paused or interrupted run to resume.")
+        jump = await self.hooks("before_run")
+        if self.run.input is not None:
+            self.acting.close()
+            self.turn.add([{"role": "user", "content": self.run.input}])
+        elif decisions is None and not (jump and jump.to == "end"):
+            raise InvalidInput('A hook that drops the input must also return Jump("end").')
+
+        for _ in range(self.agent.max_steps):
+            if jump is None or jump.to == "model":
+                if self.acting.calls and (approvals := await self.acting.act(self.offered)):
+                    return self.result("", approvals)
+                jump = await self.ask_model(jump.text if jump else "")
+            reply = self.follow(jump)
+            if reply and not reply.calls:
+                jump = self.check_output(reply, jump) or await self.hooks("after_run")
+                reply = self.follow(jump)
+            if reply:
+                await self.store(reply)
+                if not reply.calls:
+                    return self.result(reply.text)
+                jump = None
+        raise RunFailed(f"No answer after {self.agent.max_steps} steps. If the task needs more, raise max_steps.")
+
+    async def ask_model(self, instructions: str) -> Jump | None:
+        agent, run, view = self.agent, self.run, RunView(self.run)
+        run.reply = None
+        if jump := await self.hooks("before_model"):
+            if jump.to != "model":
+                return jump
+            instructions = f"{instructions}\n{jump.text}".strip()
+        tools = [tool for tool in agent.tools.values() if tool.allowed(view)]
+        call = ModelCall(view, agent.model, agent.system, run.messages, tools, agent.output, instructions)
+        run.reply = await self.asking.ask(call)
+        self.offered = self.asking.offered()
+        return await self.hooks("after_model")
+
+    async def hooks(self, kind: str) -> Jump | None:
+        for middleware in self.agent.middleware:
+            if (hook := getattr(middleware, kind)) and (jump := await bridge.invoke(hook, self.run)) is not None:
+                if not isinstance(jump, Jump):
+                    raise TypeError(f"A {kind} hook returns a Jump or None. To change the state, call run.update().")
+                return jump
+        return None
+
+    def follow(self, jump: Jump | None) -> Reply | None:
+        """The reply that stands after a jump. None sends the run back to the model."""
+        run = self.run
+        if jump and jump.to == "model":
+            return None
+        if jump and jump.to == "end" and (jump.text or run.reply is None or run.reply.calls):
+            run.reply = Reply.of(jump.text or (run.reply.text if run.reply else ""))
+        elif jump and jump.to == "tools" and jump.calls and not self.acting.calls:
+            run.reply, self.offered = Reply.of(jump.text, jump.calls), self.agent.tools
+        elif run.reply is None:
+            raise InvalidInput('Jump("tools") needs a reply to take calls from, or calls= and no others still open.')
+        return run.reply
+
+    def check_output(self, reply: Reply, jump: Jump | None) -> Jump | None:
+        output, self.output = self.asking.sent.output if self.asking.sent else None, None
+        if output is None or (jump and jump.to == "end"):
+            return None
+        try:
+            self.output = parse_output(output, reply.text)
+        except pydantic.ValidationError as error:
+            self.bad_outputs += 1
+            if self.bad_outputs > OUTPUT_RETRIES:
+                raise RunFailed(f"The model's answer does not fit the output type: {problems(error)}") from error
+            return Jump("model", f"Answer with only JSON that fits the schema. The last try had: {problems(error)}")
+        return None
+
+    async def store(self, reply: Reply) -> None:
+        self.asking.settle(reply)
+        if (reply.text or reply.calls) and self.awaits_reply():  # not an answer to input that was turned away
+            self.turn.add(formats.translate(reply.messages, reply.api, self.turn.wire.api))
+            self.acting.calls = reply.calls
+        refusals = self.acting.refusals(self.offered) if reply.calls else None
+        await bridge.blocking(self.turn.save, refusals, last=not reply.calls)
+
+    def awaits_reply(self) -> bool:
+        return bool(self.turn.messages) and self.turn.wire.view(self.turn.messages[-1]).role != "assistant"
+
+    def result(self, text: str, approvals: list[Approval] | None = None) -> Result:
+        run = self.run
+        return Result(
+            text, run.session, self.output, approvals or [], run.state, run.usage, run.results, self.asking.reports
+        )

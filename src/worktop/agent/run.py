@@ -1,0 +1,195 @@
+"""A run as tools and middleware see it, and what it gives back."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import pydantic_core
+
+from worktop.agent import formats
+from worktop.agent.models import Model, Reply
+from worktop.agent.usage import Usage, spent_on
+from worktop.engine import Engine
+from worktop.errors import InvalidInput
+from worktop.log.records import StateChange
+from worktop.log.turn import Turn
+from worktop.report import Report
+from worktop.wire import Json
+
+if TYPE_CHECKING:
+    from worktop.agent.calls import ToolCall, ToolResult
+
+Merge = Literal["replace", "append"] | Callable[[Any, Any], Any]
+"""How a new value joins a key of the state. A function takes the old value, or None, and the new one."""
+
+Input = str | list[Json]
+"""What the user said: text, or content parts in the model's own format."""
+
+
+class _State(Mapping[str, Any]):
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+
+    def __getitem__(self, key: str) -> Any:
+        return copy.deepcopy(self._turn.state[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._turn.state))
+
+    def __len__(self) -> int:
+        return len(self._turn.state)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        raise TypeError(f"Write the state with run.update({key}=...), in a tool or a hook.")
+
+    def __repr__(self) -> str:
+        return repr(self._turn.state)
+
+
+@dataclass(eq=False)
+class Run:
+    """One turn of a session. Tools and hooks get this; wrappers get a `RunView` of it."""
+
+    engine: Engine = field(repr=False)
+    session: str
+    user: str | None
+    context: Mapping[str, Any] = field(repr=False)
+    """Of this request only. It is never stored, and never shown to the model."""
+    input: Input | None
+    """A `before_run` hook may change it before it is stored, or drop it with None. None in a resumed run."""
+    workflow: str | None
+    _turn: Turn = field(repr=False)
+    _merge: Mapping[str, Merge] = field(repr=False)
+    reply: Reply | None = None
+    """The model's latest. `after_model` and `after_run` hooks may change it before it is stored."""
+    results: list[tuple[ToolCall, ToolResult]] = field(default_factory=list)
+    """The tool calls that have finished in this run, step by step in the order asked."""
+    scratch: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """For a middleware's own notes about this run. It is not stored."""
+    _spent: Counter[str] = field(default_factory=Counter, repr=False)
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        return _State(self._turn)
+
+    @property
+    def messages(self) -> Sequence[Json]:
+        """The whole conversation, in the format of the session's first model."""
+        return tuple(self._turn.messages)
+
+    @property
+    def text(self) -> str:
+        """The text of `input`."""
+        return self._turn.wire.view({"role": "user", "content": self.input or ""}).text
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(**self._spent)
+
+    @property
+    def session_usage(self) -> Usage:
+        return Usage(**self._turn.spent)
+
+    def update(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Write to the state, by each key's merge rule. Values are stored as JSON."""
+        for key, value in {**(values or {}), **named}.items():
+            self._turn.change(lambda state: self._merged(state, key, value))  # noqa: B023 - it is called at once
+
+    def _merged(self, state: Json, key: str, value: Any) -> StateChange:
+        rule = self._merge.get(key, "replace")
+        if callable(rule):
+            value = rule(copy.deepcopy(state.get(key)), value)
+        elif rule == "append" and not isinstance(value, list):
+            value = [value]
+        try:
+            if not isinstance(key, str):
+                raise ValueError("a key must be text")
+            return StateChange(key, rule == "append", pydantic_core.to_json(value))
+        except ValueError as error:
+            raise InvalidInput(f"state[{key!r}] cannot be stored as JSON: {error}") from error
+
+    def spend(self, amounts: Mapping[str, int]) -> None:
+        """Count fields of `Usage` against this run and its session."""
+        self._spent.update(amounts)
+        self._turn.spend(amounts)
+
+    async def ask(self, model: Model, prompt: str) -> str:
+        """One question to a model, outside the conversation and the stream. It counts in `usage`."""
+        request = formats.request(model.api, "", [{"role": "user", "content": prompt}], [], None)
+        limit = {"max_tokens": 1024} if model.api == "anthropic" else {}
+        reply = await model.complete({"model": model.name} | limit | request | model.options)
+        self.spend(spent_on(model, reply, len(prompt.encode(errors="replace")) // 4))
+        return reply.text
+
+
+class RunView:
+    """A run that can be read and not changed."""
+
+    __slots__ = ("_run",)
+    _WRITERS = ("update", "spend", "ask", "reply")
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._WRITERS or name.startswith("_"):
+            raise AttributeError(
+                f"A wrapper changes only its call, and has no run.{name}. Use a hook to change the run."
+            )
+        return getattr(self._run, name)
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A tool call that waits for a person."""
+
+    id: str
+    tool: str
+    arguments: Json
+    place: int
+    """Among the calls of its reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: Literal["approve", "edit", "reject"]
+    arguments: Json | None = None
+    """With "edit": what to call the tool with instead."""
+    reason: str = ""
+    """With "reject": what the model is told."""
+
+    def __post_init__(self) -> None:
+        if self.action not in ("approve", "edit", "reject"):
+            raise InvalidInput(f"A decision is approve, edit or reject, not {self.action!r}.")
+        if (self.action == "edit") != isinstance(self.arguments, dict):
+            raise InvalidInput('The decision "edit" needs arguments, and the others take none.')
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str
+    session: str
+    output: Any = None
+    """The answer as the agent's `output` type."""
+    approvals: Sequence[Approval] = ()
+    """If there are any, the run is paused: see `Agent.resume`."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    calls: Sequence[tuple[ToolCall, ToolResult]] = ()
+    reports: Sequence[Report] = ()
+    """One for each model call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Literal["text", "reset", "tool_call", "tool_result", "done"]
+    """After "reset", the text since the last tool call is void: its reply failed or was turned down."""
+    text: str = ""
+    """A piece of the reply, or a tool's result."""
+    call: ToolCall | None = None
+    result: Result | None = None
+    """With "done"."""

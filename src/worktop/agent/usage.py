@@ -1,0 +1,49 @@
+"""What a run or a session has spent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from worktop import tokens
+from worktop.agent.models import Model, Reply
+
+NANO = 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    nanodollars: int = 0
+    """A whole number, so that any store can add it up exactly."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> float:
+        """USD. A model whose price is not known costs nothing."""
+        return self.nanodollars / NANO
+
+
+def prices(model: Model) -> tuple[float, float] | None:
+    """USD for a token of input, and of output."""
+    if model.price:
+        return model.price[0] / 1e6, model.price[1] / 1e6
+    facts = tokens.model_facts(model.name)
+    return None if facts.input_price is None else (facts.input_price, facts.output_price or 0)
+
+
+def spent_on(model: Model, reply: Reply, counted: int) -> Mapping[str, int]:
+    """By the provider's own figures. Where it gives none, `counted` stands for the input, and length for the output."""
+    usage, facts = reply.usage, tokens.model_facts(model.name)
+    read = tokens.input_tokens(usage, model.api) or counted
+    written = usage.get("completion_tokens") or usage.get("output_tokens")
+    written = written or len(str(reply.messages).encode(errors="replace")) // 4
+    cached, stored = tokens.cached_tokens(usage, model.api), usage.get("cache_creation_input_tokens") or 0
+    units = read + cached * (facts.cache_read - 1) + stored * (facts.cache_write - 1)
+    input_price, output_price = prices(model) or (0, 0)
+    cost = round((units * input_price + written * output_price) * NANO)
+    return {"model_calls": 1, "input_tokens": read, "output_tokens": written, "nanodollars": cost}

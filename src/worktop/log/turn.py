@@ -1,0 +1,151 @@
+"""One run's hold on a session: a lease, and the changes that it has yet to store.
+
+The lease is the latest `RunRecord`. Every write is a compare-and-set on the log, made only while that record is this
+turn's own, so a worker that stalls past its lease cannot write over its successor.
+"""
+
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+from worktop import tokens
+from worktop.errors import SessionBusy
+from worktop.log.journal import Journal, change_state, read_only
+from worktop.log.log import Log
+from worktop.log.logs import Logs
+from worktop.log.records import NewMessage, RunRecord, StateChange
+from worktop.stores import Key
+from worktop.wire import WIRES, Json, Message, Wire
+from worktop.wire.message import encode
+
+
+class Turn:
+    """Its attributes show the session with this turn's changes, stored or not."""
+
+    def __init__(
+        self,
+        logs: Logs,
+        key: Key,
+        api: str,
+        lease: float,
+        clock: Callable[[], float],
+        counter: Callable[[str, Wire], tokens.Counter],
+    ) -> None:
+        self._logs, self._log, self._lease, self._clock, self._counter = logs, Log(key), lease, clock, counter
+        self._holder = secrets.token_hex(6)
+        self._lock = threading.RLock()  # tools on several threads share a turn
+        self._unsaved: list[Message] = []
+        self._changes: list[StateChange] = []
+        self._spending = Counter[str]()
+        self._over = self.held = False
+        self.wire = WIRES[api]
+        """The format of the session, which is that of its first model."""
+        self.messages: list[Json] = []
+        self.state: Json = {}
+        self.spent = Counter[str]()
+        self.finished: dict[int, bytes] = {}
+        self.approvals = b"[]"
+
+    def take(self, *, existing: bool = False) -> bool:
+        """Take the lease, unless another run holds it. With `existing`, a session that is absent is left absent."""
+        log = self._log = self._logs.open(self._log.key)
+        with self._lock, log.lock:
+            if existing or self._taken(log.journal):
+                self._logs.refresh(log)
+            while not (self._over or self._taken(log.journal)):
+                if existing and log.journal is None:
+                    return True
+                began = log.journal or (log.head and log.head.frame)
+                self.wire = WIRES[began.api] if began else self.wire
+                now = self._clock()
+                if self._logs.append(log, RunRecord(now, self._holder, now + self._lease, self.wire.api)):
+                    assert log.journal
+                    self._load(log.journal)
+                    return True
+            return False
+
+    def waiting(self) -> bytes:
+        """The stored approvals, for a reader that does not take the lease."""
+        journal = self._logs.open(self._log.key, fresh=True).journal
+        return journal.approvals if journal else b"[]"
+
+    def _taken(self, journal: Journal | None) -> bool:
+        return journal is not None and journal.until > self._clock()
+
+    def _load(self, journal: Journal) -> None:
+        self.held, self.messages, self.state = True, journal.messages(), dict(journal.state)
+        self.spent, self.finished, self.approvals = journal.spent.copy(), dict(journal.finished), journal.approvals
+
+    def add(self, messages: Iterable[Json]) -> None:
+        checked = [Message.copy_of(self.wire, message, "message") for message in messages]
+        self._unsaved += checked
+        self.messages += (read_only(message.raw) for message in checked)
+        self.finished, self.approvals = {}, b"[]"
+
+    def change(self, change: Callable[[Json], StateChange]) -> None:
+        """`change` sees the latest state, and no other change comes between."""
+        with self._lock:
+            made = change(self.state)
+            change_state(self.state, made)
+            self._changes.append(made)
+
+    def spend(self, amounts: Mapping[str, int]) -> None:
+        with self._lock:
+            self.spent.update(amounts)
+            self._spending.update(amounts)
+
+    def save(
+        self, finished: Mapping[int, bytes] | None = None, approvals: bytes | None = None, *, last: bool = False
+    ) -> None:
+        """Store all changes at once. The `last` save ends the turn."""
+        with self._lock:
+            record = RunRecord(0, self._holder, 0, self.wire.api, "", [], self._changes, dict(self._spending))
+            record.finished, record.approvals = dict(finished or {}), approvals
+            self._write(record, self._unsaved, last)
+            self._unsaved, self._changes, self._spending = [], [], Counter()
+            self.finished |= record.finished
+            self.approvals = approvals or self.approvals
+
+    def renew(self) -> None:
+        with self._lock:
+            if self.held:
+                self._write(RunRecord(0, self._holder, 0, self.wire.api), [], last=False)
+
+    def abandon(self) -> None:
+        """End the turn without its unsaved messages and state. What it spent still counts."""
+        with self._lock:
+            self._over, self._unsaved, self._changes = True, [], []
+            if self.held:
+                self.save(last=True)
+
+    def _write(self, record: RunRecord, messages: list[Message], last: bool) -> None:
+        log = self._log
+        with log.lock:
+            while self.held and log.journal and log.journal.holder == self._holder:
+                record.time = self._clock()
+                record.until = 0 if last else record.time + self._lease
+                self._number(record, messages, log.journal)
+                if self._logs.append(log, record):
+                    self.held = not last
+                    return
+            if self.held and log.journal is None and log.calls:
+                self._logs.delete(log.key)  # it was deleted, and a call of this run has written the history back
+            self.held = False
+        raise SessionBusy(f"Session {log.key.session!r} was deleted, or taken over when this run's lease ran out.")
+
+    def _number(self, record: RunRecord, messages: list[Message], journal: Journal) -> None:
+        """A message that `fit` has stored already is named by its number, as `match` would name it."""
+        log, repeats = self._log, Counter[bytes]()
+        frame = log.head.frame if log.head and log.head.frame.api == self.wire.api else None
+        record.added, record.counted_by, number = [], frame.counted_by if frame and messages else "", log.last_number
+        for message in messages:
+            same = log.by_digest.get(message.digest, ())
+            nth = journal.occurrences[message.digest] + repeats[message.digest]
+            repeats[message.digest] += 1
+            if nth < len(same):
+                record.added.append(same[nth].number)
+            else:
+                number += 1
+                count = self._counter(frame.model, self.wire).message(message.raw) if frame else 0
+                record.added.append(NewMessage(number, message.digest, count, encode(message.raw)))

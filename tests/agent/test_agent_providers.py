@@ -1,0 +1,116 @@
+"""The loop against the strict provider, through the real SDKs."""
+
+import asyncio
+
+import pydantic
+import pytest
+
+from support import APIS, CHAT, CLAUDE, RESPONSES, Failure, Provider, Reply, ToolCall, blocks, history, words
+from worktop import Agent, Engine, RunFailed, tool
+from worktop.agent import Model, wrap_model
+from worktop.agent.streams import chat_reply
+
+NAMES = {CHAT: "openai:deepseek-chat", RESPONSES: "openai-responses:gpt-6.3-astra", CLAUDE: "anthropic:claude-opus-5-6"}
+
+
+@tool
+def weather(city: str) -> dict:
+    """Today's weather."""
+    return {"city": city, "sky": "晴"}
+
+
+def agent_for(api, provider, engine, **options):
+    return Agent(NAMES[api], base_url=provider.url + "/v1", system="Be brief.", engine=engine, **options)
+
+
+async def events_of(stream):
+    return [event async for event in stream]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("api", APIS)
+def test_tools_and_signed_reasoning_survive_a_restart(api, streamed, engine, url):
+    calls = [ToolCall("weather", {"city": "北京"}), ToolCall("weather", {"town": "Oslo"})]
+    script = Reply("Looking.", calls, "I should look."), Reply("北京今天是晴天，适合出门。", thinking="Sunny."), "Bye"
+    with Provider(*script, window=8_000) as provider:
+        agent = agent_for(api, provider, engine, tools=[weather])
+        if streamed:
+            events = asyncio.run(events_of(agent.stream("天气？", session="s")))
+            assert "".join(e.text for e in events if e.kind == "text") == "Looking.北京今天是晴天，适合出门。"
+            assert [e.kind for e in events if e.kind != "text"] == [*["tool_call"] * 2, *["tool_result"] * 2, "done"]
+            result = events[-1].result
+        else:
+            result = agent.run_sync("天气？", session="s")
+        restarted = agent_for(api, provider, Engine(window=8_000, store=url), tools=[weather])
+        assert restarted.run_sync("Thanks", session="s").text == "Bye"
+
+    assert result.text == "北京今天是晴天，适合出门。"
+    assert (result.usage.model_calls, result.usage.tool_calls) == (2, 2)
+    assert result.usage.input_tokens == sum(provider.count(one.body) for one in provider.received[:2])
+    assert result.usage.cost > 0
+    _, second, third = (blocks(history(one.body)) for one in provider.received)
+    assert third[: len(second)] == second
+    assert "I should look." in words(provider.received[2].body)
+    assert "city: Field required; town: Extra inputs are not permitted" in words(provider.received[1].body)
+    assert "Bye" in words(engine.session("s").messages()[-1])
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_output_is_typed_and_asked_for_again(api, engine):
+    class Trip(pydantic.BaseModel):
+        city: str
+        days: int
+
+    with Provider('{"city": "Oslo"}', '{"city": "Oslo", "days": 3}') as provider:
+        result = agent_for(api, provider, engine, output=Trip).run_sync("Plan it", session="s")
+    assert result.output == Trip(city="Oslo", days=3)
+    assert "json_schema" in words(provider.received[0].body)
+    assert "days: Field required" in words(provider.received[1].body)
+    assert '{"city": "Oslo"}' not in words(engine.session("s").messages())
+
+
+@pytest.mark.parametrize("second", APIS)
+@pytest.mark.parametrize("first", APIS)
+def test_a_model_of_another_api_can_take_a_call(first, second, engine):
+    calls = [ToolCall("weather", {"city": "Oslo"}), ToolCall("weather", {"city": "Rome"})]
+    with Provider(Reply("One moment.", calls), Reply("", calls), "Sunny", "Bye") as provider:
+        other = Model(NAMES[second].replace("opus-5-6", "haiku-4-5"), base_url=provider.url + "/v1")
+
+        @wrap_model
+        async def switch(call, proceed):
+            return await proceed(call.replace(model=other) if len(provider.received) == 1 else call)
+
+        agent = agent_for(first, provider, engine, tools=[weather], middleware=[switch])
+        assert [agent.run_sync(text, session="s").text for text in ("Weather?", "Thanks")] == ["Sunny", "Bye"]
+    assert [one.api for one in provider.received] == [first, second, first, first]
+    assert "Rome" in words(provider.received[1].body)
+
+
+def test_a_failed_call_stores_nothing_so_that_a_retry_is_not_doubled(engine):
+    with Provider(Failure(400, "no"), "Hello") as provider:
+        agent = agent_for(CHAT, provider, engine)
+        with pytest.raises(Exception, match="400"):
+            agent.run_sync("Hi", session="s")
+        agent.run_sync("Hi", session="s")
+    assert [message["content"] for message in engine.session("s").messages()] == ["Be brief.", "Hi", "Hello"]
+
+
+def test_chat_streams_without_an_index_or_an_end():
+    def call(**fields):
+        return {"choices": [{"delta": {"tool_calls": [fields]}}]}
+
+    async def feed(*chunks):
+        for chunk in chunks:
+            yield chunk
+
+    chunks = [
+        call(id="a", function={"name": "f", "arguments": '{"x"'}, extra_content={"google": {"thought_signature": "S"}}),
+        call(function={"arguments": ":1}"}),
+        call(id="b", function={"name": "f", "arguments": "{}"}),
+    ]
+    body = asyncio.run(chat_reply(feed(*chunks, {"choices": [{"finish_reason": "stop"}]}), print))
+    first, second = body["choices"][0]["message"]["tool_calls"]
+    assert (first["function"]["arguments"], second["id"]) == ('{"x":1}', "b")
+    assert first["extra_content"] == {"google": {"thought_signature": "S"}}
+    with pytest.raises(RunFailed, match="ended before"):
+        asyncio.run(chat_reply(feed(call(id="a")), print))
