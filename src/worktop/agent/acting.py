@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from worktop.agent import bridge, formats
 from worktop.agent.calls import Middleware, ToolCall, ToolResult
 from worktop.agent.run import Approval, Decision, Event, Run, RunView
-from worktop.agent.tools import Tool, ToolError, logger, one_line, text_of
+from worktop.agent.tools import Tool, ToolError, logger, no_such_tool, one_line, text_of
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.turn import Turn
 from worktop.window.text import well_formed
@@ -135,8 +135,7 @@ class Acting:
 
 
 def _no_such_tool(call: Call) -> ToolResult:
-    """The same words for a hidden tool as for one that does not exist."""
-    return ToolResult(f"Error: There is no tool {call.name[:64]!r} for this request. Use one of those offered.", True)
+    return ToolResult(one_line(no_such_tool(call.name), {}), failed=True)
 
 
 def _encoded(approvals: Sequence[Approval]) -> bytes:

@@ -70,6 +70,8 @@ class Agent:
         if stray := [one for one in self.middleware if not isinstance(one, Middleware)]:
             raise SettingsError(f"middleware: {stray[0]!r} needs a decorator, such as @before_model or @wrap_model.")
         self.tools = _by_name([*tools, *(extra for one in self.middleware for extra in one.tools)])
+        if missing := {name for one in self.middleware for name in one.needs} - self.tools.keys():
+            raise SettingsError(f"middleware: it names {', '.join(sorted(missing))}, which the agent has no tool for.")
         self.state = {key: rule for one in self.middleware for key, rule in one.state.items()} | dict(state or {})
         for key, rule in self.state.items():
             if not callable(rule) and rule not in ("replace", "append"):

@@ -44,8 +44,8 @@ class _Loop:
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     if asyncio._get_running_loop():
-        context = contextvars.copy_context()
-        return _pool().submit(lambda: context.run(run_sync, coroutine)).result()
+        elsewhere: Callable[[], T] = partial(run_sync, coroutine)
+        return _pool().submit(contextvars.copy_context().run, elsewhere).result()
     own: _Loop = vars(_own).get("own") or vars(_own).setdefault("own", _Loop())
     task = own.loop.create_task(coroutine)
     try:

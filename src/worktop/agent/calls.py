@@ -1,7 +1,7 @@
 """What middleware is made of. Wrappers change one call; hooks change the run."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -70,7 +70,7 @@ class ToolResult(_Call):
 
 @dataclass(frozen=True)
 class Jump:
-    """What a hook returns to steer the run. The hooks after it are skipped.
+    """What a hook returns to steer the run. The hooks after it are skipped, except in `before_run`.
 
     - "end": `text` is the answer, in place of any reply.
     - "tools": run `calls`, each a name and its arguments, or else those of the reply.
@@ -102,6 +102,9 @@ class Middleware:
     wrap_model: Callable[[ModelCall, Any], Reply | Awaitable[Reply]] | None = None
     wrap_tool: Callable[[ToolCall, Any], ToolResult | Awaitable[ToolResult]] | None = None
     tools: Sequence[Tool] = ()
+    """Added to the agent's."""
+    needs: Collection[str] = ()
+    """Names of tools that the agent must have, so that a misspelt one cannot leave a tool unguarded."""
     state: Mapping[str, Merge] = field(default_factory=dict)
 
 

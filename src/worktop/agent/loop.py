@@ -81,12 +81,15 @@ class Loop:
         return await self.hooks("after_model")
 
     async def hooks(self, kind: str) -> Jump | None:
+        first = None
         for middleware in self.agent.middleware:
             if (hook := getattr(middleware, kind)) and (jump := await bridge.invoke(hook, self.run)) is not None:
                 if not isinstance(jump, Jump):
                     raise TypeError(f"A {kind} hook returns a Jump or None. To change the state, call run.update().")
-                return jump
-        return None
+                if kind != "before_run" or self.run.input is None:
+                    return jump
+                first = first or jump  # the input is going to be stored, so every guard must see it
+        return first
 
     def follow(self, jump: Jump | None) -> Reply | None:
         """The reply that stands after a jump. None sends the run back to the model."""

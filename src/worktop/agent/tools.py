@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, get_type_hints, overload
 
@@ -113,6 +113,18 @@ def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = No
 class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def names_of(tools: Iterable[Tool | str]) -> frozenset[str]:
+    given = [tools] if isinstance(tools, str | Tool) else tools
+    return frozenset(
+        one if isinstance(one, str) else one.name if isinstance(one, Tool) else one.__name__ for one in given
+    )
+
+
+def no_such_tool(name: str) -> ToolError:
+    """The same words for a hidden tool as for one that does not exist."""
+    return ToolError(f"There is no tool {name[:64]!r} for this request. Use one of those offered.")
 
 
 def problems(error: pydantic.ValidationError) -> str:
