@@ -18,10 +18,10 @@ from pathlib import Path
 import bm25s
 import Stemmer
 
+from worktop import Engine
 from worktop.knowledge import Knowledge
 from worktop.search.ranker import Ranker
 from worktop.search.recall import Recall
-from worktop.search.tools import ToolChooser
 from worktop.stores.sqlite import Database
 from worktop.stores.sqlite_index import SQLiteIndex
 
@@ -91,8 +91,14 @@ def tools():
         (f"{text(1)}_{number}", text(15), {"properties": {text(1): {"description": text(8)} for _ in range(6)}})
         for number in range(1_400)
     ]
-    chooser = ToolChooser(Ranker())
-    return medians(lambda query: chooser.choose(catalogue, query, 8), [f"{n} {d} {s}" for n, d, s in catalogue])
+    engine = Engine(window=1_000_000, store="memory://", max_tools=8)
+    offered = [{"name": name, "description": about, "input_schema": schema} for name, about, schema in catalogue]
+
+    def choose(query):
+        request = {"model": "gpt-4o", "messages": [{"role": "user", "content": query}], "tools": offered}
+        return engine.fit(request, api="anthropic")
+
+    return medians(choose, [f"{n} {d} {s}" for n, d, s in catalogue])
 
 
 def main():

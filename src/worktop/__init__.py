@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from worktop.engine import Engine, Fitted, count_tokens
+from worktop.engine import Engine, count_tokens
 from worktop.errors import (
     DoesNotFit,
     InvalidInput,
@@ -16,6 +16,7 @@ from worktop.errors import (
     StoreUnavailable,
     WorktopError,
 )
+from worktop.fitted import Fitted
 from worktop.report import Report
 from worktop.session import Session
 

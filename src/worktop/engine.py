@@ -1,85 +1,48 @@
-"""The engine: joins the log, the budget and the planner, and stores each decision before it is sent."""
+"""The engine: the one object that a program holds."""
+
+from __future__ import annotations
 
 import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
-from typing import Any, Self
-
-from msgspec.structs import replace
+from typing import TYPE_CHECKING, Any, Self
 
 from worktop import tokens
-from worktop.cache import Cache
-from worktop.errors import InvalidInput, StoreUnavailable
-from worktop.log.decide import prior_of, record_of
-from worktop.log.envelope import Envelope, Envelopes
-from worktop.log.log import Log
-from worktop.log.logs import UNNAMED, Logs, elsewhere
-from worktop.log.match import History, Match, Reader, match
-from worktop.log.records import Frame
+from worktop.errors import InvalidInput
+from worktop.fitted import Fitted
+from worktop.fitter import Call, Fitter
+from worktop.log.logs import UNNAMED, Logs
+from worktop.log.match import Reader
 from worktop.log.turn import Turn
-from worktop.report import Report, report_of
-from worktop.session import Reach, Session
+from worktop.report import Report
+from worktop.selection import ready
+from worktop.selection.services import Services
+from worktop.session import Session
 from worktop.settings import load_settings
-from worktop.stores import Key, Store, open_store
-from worktop.window.budget import Budget, Calibration, budget
-from worktop.window.notes import application_notes, closing_instructions, left_out
-from worktop.window.plan import plan
-from worktop.window.render import render
-from worktop.window.scene import Piece, Scene
-from worktop.wire import Json, Wire, tool_name, wire_for
+from worktop.stores import Key, Store, open_index, open_store
+from worktop.wire import Json, wire_for
 from worktop.wire.base import expect
 from worktop.wire.message import encodable
 
-MAX_ATTEMPTS = 100
+if TYPE_CHECKING:
+    from worktop.knowledge import Knowledge, Retriever
+    from worktop.memory import Memory
+    from worktop.search.models import Embed, Embedder, Rerank
+
 MAX_NAME = 256
-RECALL_TOOL = "recall"
 
-_ALTERNATING_MODELS = re.compile(r"(?i)gemma|m[ia]\w*[sx]tral|(?:code|dev|pix)stral")
 _UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
-
-
-@dataclass(frozen=True, slots=True)
-class Fitted:
-    request: Json
-    """Ready to send. Messages that did not change are the caller's own objects."""
-    report: Report
-    session: Session | None = None
-    """None if the request passed through."""
-    _observe: Callable[[int], None] | None = field(default=None, repr=False)
-
-    def observe(self, usage: Any) -> None:
-        """Correct later counts by the `usage` of the provider's reply to this request."""
-        usage = usage.model_dump() if hasattr(usage, "model_dump") else usage
-        if self._observe and (reported := tokens.input_tokens(usage, wire_for({}, self.report.api).api)):
-            self._observe(reported)
-
-
-@dataclass(slots=True)
-class _Call:
-    """One request, read and checked."""
-
-    request: Mapping[str, Any]
-    wire: Wire
-    model: str
-    system: list[Any]
-    history: History
-    envelope: Envelope
-    aliases: list[bytes]
-    """Empty when the caller named the session."""
-    window: int | None
-    notes: Sequence[str]
-    instructions: str | None
 
 
 class Engine:
     """Fits requests to a window. One engine serves many sessions and threads.
 
     Arguments are the fields of `Settings`. Those not given come from `WORKTOP_*` variables, then from `config`, which
-    is `./worktop.toml` by default. `store` is a URL or a `Store`.
+    is `./worktop.toml` by default. `store` is a URL or a `Store`. `assistant` is a model, as a function from a prompt
+    to its answer, for rewriting queries, choosing tools and extracting memories.
     """
 
     def __init__(
@@ -88,6 +51,10 @@ class Engine:
         window: int | None = None,
         reserve: int | None = None,
         store: str | Store | None = None,
+        embedder: str | Embed | Embedder | None = None,
+        reranker: str | Rerank | None = None,
+        retriever: Retriever | None = None,
+        assistant: Callable[[str], str] | None = None,
         config: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
         **settings: Any,
@@ -96,11 +63,19 @@ class Engine:
         named = {"window": window, "reserve": reserve, "store": url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
         self.store = opened or open_store(self.settings.store)
+        self.index = open_index(self.store)
         self._clock = clock
-        capacity = self.settings.cache_mb * 2**20
-        self._logs, self._envelopes = Logs(self.store, capacity), Envelopes(capacity // 4)
-        self._counters = Cache[tuple[str, str], tokens.Counter](64)
-        self._calibrations = Cache[tuple[str, str], Calibration](1024)
+        self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
+        self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget)
+        self._fitter = Fitter(self._logs, self._services, clock)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self._services.knowledge
+
+    @property
+    def memory(self) -> Memory:
+        return self._services.memory
 
     def fit(
         self,
@@ -113,12 +88,13 @@ class Engine:
         instructions: str | None = None,
         window: int | None = None,
         credential: str | None = None,
+        workflow: str | None = None,
     ) -> Fitted:
         """The request to send in place of `request`, which holds the whole history and is left as it is.
 
         `notes` stay beside this turn until the next rewrite, and `instructions` close this call only. Neither enters
         the history, and without a session both last for one call. `credential` keeps the callers of a shared
-        service apart; only a hash of it is stored.
+        service apart; only a hash of it is stored. Sessions that name one `workflow` share its memory.
         """
         wire = wire_for(request, api)
         model = expect(request.get("model") or "", str, "model")
@@ -129,30 +105,12 @@ class Engine:
         notes = [expect(note, str, "notes") for note in (notes if isinstance(notes, list | tuple) else [notes])]
         instructions = expect(instructions or "", str, "instructions")
         key = _key(credential, user, UNNAMED if session is None else _chosen(session))
+        if expect(workflow or "", str, "workflow") and session is None:
+            raise InvalidInput("workflow: its memories are shown only in a named session. Pass session= to fit.")
         if holder := wire.held_by_provider(request):
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
-            return Fitted(dict(request), Report(model=model, api=wire.api, remarks=[remark]))
-
-        system, items = wire.split(request)
-        reader = Reader(wire, items, len(system))
-        if session is None:
-            log, history, aliases = self._logs.find(key.tenant, key.user, reader)
-        else:
-            log, aliases = self._logs.open(key), []
-            with log.lock:
-                history = reader.read(log.head)
-        envelope = self._envelopes.read(wire, request, system, history.like.frame if history.like else None)
-        call = _Call(request, wire, model, system, history, envelope, aliases, window, notes, instructions)
-
-        for _ in range(MAX_ATTEMPTS):
-            with log.lock:
-                outcome = self._attempt(call, log)
-                if session is not None and outcome is log:  # the history may be a request that the winner fitted
-                    call.history = reader.read(log.head)
-            if isinstance(outcome, Fitted):
-                return outcome
-            log = outcome
-        raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
+            return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
+        return self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow))
 
     async def afit(self, request: Mapping[str, Any], **options: Any) -> Fitted:
         """`fit`, on a worker thread."""
@@ -160,19 +118,28 @@ class Engine:
 
         return await to_thread.run_sync(partial(self.fit, request, **options))
 
+    def ready_tools(self, *names: str, api: tokens.Api = "openai-chat") -> list[Json]:
+        """Definitions of "recall", "find_tools", "remember" or "forget" for a request. `Fitted.answer` runs them."""
+        return ready.definitions(names, wire_for({}, api))
+
     def session(self, session: str, *, user: str | None = None, credential: str | None = None) -> Session:
-        return Session(self._logs, _key(credential, user, session), self._clock)
+        return self.session_at(_key(credential, user, session))
+
+    def session_at(self, key: Key) -> Session:
+        """For operators: a session by its key in `store.sessions`, whoever it belongs to."""
+        return Session(self._logs, key, self._clock)
 
     def sessions(self, *, user: str | None = None, credential: str | None = None) -> list[Session]:
         """One user's sessions, the latest first."""
         tenant, user, _ = _key(credential, user, UNNAMED)
-        return [Session(self._logs, info.key, self._clock) for info in self.store.sessions(tenant, user)]
+        return [self.session_at(info.key) for info in self.store.sessions(tenant, user)]
 
     def turn(self, session: str, *, user: str | None, api: tokens.Api, lease: float) -> Turn:
         """An agent's hold on a session, not yet taken."""
-        return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._counter)
+        return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._fitter.counter)
 
     def close(self) -> None:
+        self._services.close()
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -180,101 +147,6 @@ class Engine:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _attempt(self, call: _Call, log: Log) -> Fitted | Log:
-        """Decide and store. If another worker wrote first, returns the log to try again with."""
-        now, target = self._clock(), log
-        found = match(log, call.history, call.wire, now)
-        if call.aliases and (key := elsewhere(log, found, call.aliases[-1])):
-            seen = log.cursor
-            self._logs.refresh(log)  # the history may only seem to part from a log that is behind
-            if log.cursor != seen:
-                return log
-            target = Log(key)
-
-        frame, scene = self._scene(call, log, found, now)
-        notes = application_notes(scene, call.notes)
-        decided = plan(scene, prior_of(log, found, frame), *_additions(call, scene, notes))
-        drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
-        for entry in drafts.values():
-            scene.tokens(entry)
-        record = record_of(log, target, found, frame, decided, now)
-        record.blobs = call.envelope.blobs(target.blobs)
-        record.remarks = left_out(call.notes, notes, decided.pieces)
-        if not self._logs.append(target, record, drafts, call.aliases):
-            return target
-
-        report = report_of(target.key.session, target.calls, record, target.branches[next(reversed(target.branches))])
-        marked = frame.markers and report.tokens >= scene.model.cache_minimum
-        request = render(
-            call.wire,
-            call.request,
-            call.system,
-            decided.pieces,
-            found.entries,
-            call.history.given,
-            alternate=frame.alternate,
-            marked_from=(record.cached or 0) if marked else None,
-        )
-        reach = Reach(found.entries, frame, target.cursor.epoch) if call.aliases else None
-        session = Session(self._logs, target.key, self._clock, reach)
-        counted = round(report.tokens / frame.calibration.scale)
-        return Fitted(
-            request, report, session, partial(self._calibrate, target, frame, counted) if _all_counted(call) else None
-        )
-
-    def _scene(self, call: _Call, log: Log, found: Match, now: float) -> tuple[Frame, Scene]:
-        settings, wire, envelope = self.settings, call.wire, call.envelope
-        model, counter = tokens.model_facts(call.model), self._counter(call.model, wire)
-        counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
-        calibration = self._calibration(log, found, counted_by)
-        allowed: Budget = budget(call.request, settings, call.window, model, counter.error, calibration)
-        system, tools = envelope.system_tokens(wire, counter, counted_by), envelope.tools_tokens(counter, counted_by)
-        alternate = settings.alternate_roles
-        if alternate is None:
-            alternate = bool(_ALTERNATING_MODELS.search(call.model))
-        frame = Frame(
-            api=wire.api,
-            model=call.model,
-            counted_by=counted_by,
-            system=envelope.system.digest,
-            tools=envelope.tools.digest,
-            options=envelope.options.digest,
-            system_tokens=system,
-            tools_tokens=tools,
-            window=allowed.window,
-            reserve=allowed.reserve,
-            margin=allowed.margin,
-            calibration=calibration,
-            alternate=alternate and wire.api == "openai-chat",
-            markers=settings.cache_markers and model.cache_marker == wire.cache_marker,
-        )
-        reads = envelope.tools.count(RECALL_TOOL, lambda: RECALL_TOOL in map(tool_name, envelope.tools.value))
-        room = allowed.room(system, tools)
-        reader = RECALL_TOOL if reads else None
-        return frame, Scene(
-            found.entries, wire, model, counter, counted_by, settings, room, system + tools, now, log.pins, reader
-        )
-
-    def _counter(self, model: str, wire: Wire) -> tokens.Counter:
-        counter = self._counters.get((model, wire.api))
-        if counter is None:
-            counter = tokens.Counter(model, wire.api, self.settings.tokenizer)
-            self._counters.put((model, wire.api), counter)
-        return counter
-
-    def _calibration(self, log: Log, found: Match, counted_by: str) -> Calibration:
-        """The session's own, which suits its language, or else that of this caller's other sessions."""
-        if log.calibration and log.calibration[0] == counted_by:
-            return log.calibration[1]
-        if found.base and found.base.frame.counted_by == counted_by:
-            return found.base.frame.calibration
-        return self._calibrations.get((log.key.tenant, counted_by)) or Calibration()
-
-    def _calibrate(self, log: Log, frame: Frame, counted: int, reported: int) -> None:
-        log.calibration = frame.counted_by, frame.calibration.after(counted, reported)
-        shared = self._calibrations.get((log.key.tenant, frame.counted_by)) or Calibration()
-        self._calibrations.put((log.key.tenant, frame.counted_by), shared.after(counted, reported))
 
 
 def count_tokens(
@@ -285,26 +157,6 @@ def count_tokens(
     reader = Reader(wire, wire.items(request), 0)
     messages = [reader.copy(at).raw for at in range(len(reader.items))]
     return tokens.count_tokens({**request, wire.field: messages}, api=wire.api, tokenizer=tokenizer)
-
-
-def _additions(call: _Call, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:
-    """The notes that stay, and what only this call says."""
-    closing = closing_instructions(scene, call.instructions)
-    if not call.aliases:
-        return notes, closing
-    # A stranger may go on from the same history, so nothing but the messages may outlast the call.
-    if scene.model.binds_reasoning and (call.notes or call.instructions):
-        raise InvalidInput(
-            f"{call.model} binds its reasoning to all that it was shown, so notes and instructions have to be "
-            "remembered. Pass session= to fit."
-        )
-    return [], [*(replace(note, layer="instructions") for note in notes), *closing]
-
-
-def _all_counted(call: _Call) -> bool:
-    """Whether the usage will cover only what is in the request, and not also what the provider's own tools fetch."""
-    own_tools = all(tool.get("type") in (None, "function", "custom") for tool in call.envelope.tools.value)
-    return own_tools and not any(map(call.request.get, ("mcp_servers", "web_search_options", "prompt")))
 
 
 def _chosen(session: str) -> str:

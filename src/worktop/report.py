@@ -12,7 +12,7 @@ LAYERS = ("tools", "system", "pinned", "digest", "history", "notes", "instructio
 
 class Change(msgspec.Struct, frozen=True):
     action: str
-    """One of: shrunk, mended, retracted, moved out, added."""
+    """One of: shrunk, mended, retracted, moved out, added, chosen."""
     subject: str
     """A handle, a range of handles, or the layer of what was added."""
     why: str
@@ -46,6 +46,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """The same for sending everything."""
     price: float | None = None
     """USD for one uncached token, where known."""
+    citations: dict[int, str] = {}
+    """The document behind each passage number in the window."""
     remarks: list[str] = []
 
     @property
@@ -83,7 +85,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _SHRINKS = {"compacted", "repeat", "excerpted", "cleared", "flood collapsed", "attachments left out"}
-_ADDED = {"digest": "stands for what moved out", "notes": "for this turn", "instructions": "for this call"}
+_ADDED = {
+    "pinned": "the application's rules",
+    "memory": "memories",
+    "passage": "passages from knowledge",
+    "recall": "recalled turns",
+    "digest": "stands for what moved out",
+    "notes": "for this turn",
+    "instructions": "for this call",
+}
 
 
 def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Report:
@@ -98,11 +108,13 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
     fixed, cached, full_cached, through = frame.system_tokens + frame.tools_tokens, 0, 0, None
     if record.cached is not None:
         cached, through = fixed + size(pieces[: record.cached]), "system"
-        full_cached = fixed + branch.tokens - sum(entry.tokens for entry in branch.entries[record.shared :])
+        full_cached = fixed + branch.shared_tokens
         if record.cached:
             last = pieces[record.cached - 1]
             through = last.layer if last.text else branch.entries[last.at].handle()
-    tokens, full = sum(layers.values()), round((fixed + branch.tokens) * scale)
+    unchosen = frame.choice.catalogue_tokens - frame.tools_tokens if frame.choice else 0
+    full_cached += unchosen if full_cached else 0
+    tokens, full = sum(layers.values()), round((fixed + unchosen + branch.tokens) * scale)
     cached = min(round(cached * scale), tokens) if cached >= model.cache_minimum else 0
     return Report(
         session=session,
@@ -122,6 +134,7 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
         cost_units=_cost(model, tokens, cached),
         full_cost_units=_cost(model, full, min(round(full_cached * scale), full)),
         price=model.input_price,
+        citations={ref.number: ref.id.split("|", 2)[2] for piece in pieces for ref in piece.refs if ref.number},
         remarks=list(record.remarks),
     )
 
@@ -135,9 +148,13 @@ def _cost(model: Model, tokens: int, cached: int) -> float:
 
 def _changes(branch: Branch) -> list[Change]:
     changes, following = [], 0
+    if choice := branch.frame.choice:
+        changes.append(
+            Change("chosen", "tools", f"{len(choice.names)} of {choice.catalogue_size}: {', '.join(choice.names)}")
+        )
     for piece in branch.pieces:
         if piece.text is not None:
-            changes.append(Change("added", piece.layer, _ADDED[piece.layer]))
+            changes.append(Change("added", piece.layer, _ADDED[piece.refs[0].kind if piece.refs else piece.layer]))
             continue
         entry = branch.entries[piece.at]
         if piece.at > following:
@@ -146,8 +163,10 @@ def _changes(branch: Branch) -> list[Change]:
                 Change("moved out", first if first == last else f"{first}-{last}", "older than the recent exchanges")
             )
         following = piece.at + 1
-        if entry.message is not entry.original:
-            changes.append(Change("retracted", entry.handle(), "withdrawn" if entry.retracted else "corrected"))
+        if entry.number in branch.retractions:
+            changes.append(
+                Change("retracted", entry.handle(), "withdrawn" if branch.retractions[entry.number] else "corrected")
+            )
         if form := piece.form:
             action = "mended" if _SHRINKS.isdisjoint(form.why) else "shrunk"
             changes.append(Change(action, entry.handle(), ", ".join(dict.fromkeys(form.why))))

@@ -193,8 +193,10 @@ class Session:
             raise InvalidInput("Pins and retraction need a named session. Pass session= to fit.")
         log = self._log()
         with log.lock:
-            while not self._logs.append(log, record(*self._named(log, message, call_id))):
+            while not self._logs.append(log, amendment := record(*self._named(log, message, call_id))):
                 pass
+        if isinstance(amendment, RetractionRecord):
+            self._logs.forget(self._key, amendment.number)
 
     def _named(
         self, log: Log, message: str | Mapping[str, Any] | None, call_id: str | None

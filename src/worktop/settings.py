@@ -19,6 +19,7 @@ DEFAULT_FILE = "worktop.toml"
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Task = Literal["queries", "tools", "memories"]
 Duration = Annotated[float, Meta(gt=0)] | Annotated[str, Meta(pattern=r"^\d+(\.\d+)?[smhd]?$")]
 """Seconds, or a text such as "90s", "15m", "24h" or "7d"."""
 
@@ -42,6 +43,8 @@ class ToolRule(_Section, frozen=True):
     """All but this many of its results leave the window at the next rewrite."""
     shelf_life: Duration | None = None
     """A note marks a result as stale once it is this old."""
+    pinned: bool = False
+    """The tool is shown whatever else is chosen."""
 
 
 class Shares(_Section, frozen=True):
@@ -51,7 +54,10 @@ class Shares(_Section, frozen=True):
     result: Share = 0.5
     """One tool result, when the model has a tool to read the rest."""
     notes: Share = 0.25
-    """The notes that one call adds."""
+    """The notes that the application gives to one call."""
+    memory: Share = 0.1
+    evidence: Share = 0.3
+    recall: Share = 0.8
 
 
 class Access(_Section, frozen=True):
@@ -98,6 +104,20 @@ class Settings(_Section, frozen=True):
     """Rewrite after this many user turns, whatever the size."""
     shares: Shares = Shares()
     tools: dict[str, ToolRule] = {}
+
+    max_tools: Positive | None = None
+    """Default: all, unless they cannot fit or the model has `find_tools`."""
+    max_passages: Positive = 3
+    rules: tuple[str, ...] = ()
+    """Texts that stand ahead of every history, such as an organisation's rules or a short FAQ."""
+    evidence_first: bool = False
+    """Put passages ahead of the history, not beside the request. New ones then cost the cache."""
+    embedder: str | None = None
+    reranker: str | None = None
+    assistant_tasks: tuple[Task, ...] = ("queries", "tools", "memories")
+    """What the `assistant` model, if there is one, is asked to do."""
+    model_timeout: Annotated[float, Meta(gt=0)] = 5.0
+    """Seconds that a call waits for an embedder, reranker, retriever or assistant."""
 
     compact_json: bool = True
     label_results: bool = False

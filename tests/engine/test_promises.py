@@ -65,6 +65,8 @@ def run(request, tmp_path_factory):
     calls, sent = [], None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket, "socket", None)
+        # A new worker indexes a long history bit by bit. It then decides differently from `alone`, which is allowed.
+        patch.setattr("worktop.search.recall.READ_PER_SEARCH", 10**9)
         for number in range(CALLS):
             grew = talk.advance(sent, edits=True)
             if dice.random() < 0.03:
@@ -111,7 +113,7 @@ def test_nothing_is_lost(run):
         assert blocks(call.logged) == blocks(history(call.given))
     last = run.calls[-1]
     session = run.engine.session(last.fitted.session.id, user="u")
-    shown, handles = words(last.fitted.request), session.handles()
+    shown, handles = words(history(last.fitted.request)), session.handles()
     marked = set(re.findall(r"#\d+", shown))
     for first, end in re.findall(r"(#\d+)[-–](#\d+)", shown):
         marked.update(handles[handles.index(first) : handles.index(end) + 1])

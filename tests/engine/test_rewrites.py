@@ -75,7 +75,7 @@ def test_the_window_is_the_calls_or_the_setting_or_the_models(engines):
 def test_what_cannot_fit_is_named_and_nothing_is_stored(api, engine):
     for part, talk, options in [
         ("the system prompt", Conversation(api, system="word " * 5_000), {}),
-        ("the tool schemas", Conversation(api, tools=[f"tool_{at}" for at in range(400)]), {}),
+        ("the tool schemas", Conversation(api, tools=["_".join(["tool"] * 4_000)]), {}),
         ("the instructions", Conversation(api), {"instructions": "word " * 5_000}),
         ("the reply", Conversation(api), {"window": 150}),
     ]:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from worktop.search.chunks import chunks, sections, size
@@ -34,6 +34,7 @@ def test_filler_has_no_terms():
 
 
 @given(st.text(st.characters()))
+@example("\U0002ebe1")
 def test_terms_hold_only_letters_and_digits(text):
     assert all(term.isalnum() for term in terms(text))
 

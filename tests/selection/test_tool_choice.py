@@ -1,17 +1,21 @@
 import pytest
 
-from worktop.search import tools as module
 from worktop.search.ranker import Ranker
-from worktop.search.tools import ToolChooser
+from worktop.search.tools import Catalogue, ToolChooser
 
 
 @pytest.fixture
-def tools():
+def listed():
     return [(f"report_{n}", "Prints a report.", {}) for n in range(200)] + [
         ("getWeather", "The forecast for a city.", None),
         ("cancel_order", "取消订单", {}),
         ("ship", "", {"properties": {"carrier": {"enum": ["DHL"]}, "description": {"description": "Parcel contents"}}}),
     ]
+
+
+@pytest.fixture
+def tools(listed):
+    return Catalogue(listed, Ranker())
 
 
 @pytest.mark.parametrize(
@@ -29,26 +33,23 @@ def test_kept_tools_stay_even_past_the_limit(tools):
     assert chooser.choose(tools, "weather", 1, keep={"ship", "report_1"}) == ["report_1", "ship"]
 
 
-def test_the_set_stays_while_it_serves(tools):
+def test_the_set_stays_while_it_serves(tools, listed):
     chooser, current = ToolChooser(Ranker()), ["report_9", "getWeather"]
     for query in "and the forecast for Oslo?", "yes please", "":
         assert chooser.choose(tools, query, 2, current=current) == current
     assert "cancel_order" in chooser.choose(tools, "cancel my order", 2, current=current)
     assert "ship" in chooser.choose(tools, "yes please", 2, current=current, keep={"ship"})
-    assert "getWeather" not in chooser.choose(tools[:200], "yes please", 2, current=current)
+    assert "getWeather" not in chooser.choose(Catalogue(listed[:200], Ranker()), "yes please", 2, current=current)
 
 
-def test_a_catalogue_is_indexed_once_and_an_edit_in_place_is_noticed(tools, monkeypatch):
-    built, catalogue = [], module.Catalogue
-    monkeypatch.setattr(module, "Catalogue", lambda *given: built.append(1) or catalogue(*given))
+def test_find_returns_only_what_matches(tools):
     chooser = ToolChooser(Ranker())
-    assert chooser.find(tools, "fedex") == chooser.find(list(tools), "fedex") == []
-    tools[-1][2]["properties"]["carrier"]["enum"].append("fedex")
-    assert (chooser.find(tools, "fedex"), len(built)) == (["ship"], 2)
+    assert (chooser.find(tools, "fedex"), chooser.find(tools, "DHL")) == ([], ["ship"])
 
 
-def test_meaning_finds_a_tool(tools, embed):
-    assert ToolChooser(Ranker(None, embed)).choose(tools, "do I need an umbrella?", 1) == ["getWeather"]
+def test_meaning_finds_a_tool(listed, embed):
+    ranker = Ranker(None, embed)
+    assert ToolChooser(ranker).choose(Catalogue(listed, ranker), "do I need an umbrella?", 1) == ["getWeather"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 
 from support.formats import CHAT, CLAUDE, RESPONSES
 from support.replies import Reply, ToolCall, messages_of
+from worktop.selection.tools import FIND_TOOLS, RECALL
 
 MODELS = {
     CHAT: ["gpt-4o", "deepseek-v4-pro", "qwen3.5-plus", "mistral-nemo"],
@@ -16,6 +17,7 @@ TOOLS = ("lookup", "search", "read_file")
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 ENGLISH = ["please", "check", "the", "order", "refund", "flight", "seat", "was", "late", "and", "baggage", "fee", "for"]
 CHINESE = ["请", "帮我", "查询", "订单", "退款", "航班", "座位", "已经", "延误", "行李", "费用", "改签", "，"]
+READY = (RECALL, FIND_TOOLS)
 
 
 class Conversation:
@@ -48,6 +50,11 @@ class Conversation:
         else:
             tools = [{"name": name, "input_schema": schema} for name in self.tools]
             body |= {"system": self.system, "messages": self.messages, "max_tokens": 200}
+        for tool in tools:  # the engine knows its own tools by their descriptions
+            defined = tool.get("function", tool)
+            defined |= next(
+                ({"description": one["description"]} for one in READY if one["name"] == defined["name"]), {}
+            )
         return copy.deepcopy({name: value for name, value in (body | {"tools": tools} | fields).items() if value})
 
     def user(self, text, *parts):

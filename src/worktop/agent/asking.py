@@ -12,7 +12,7 @@ from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on
-from worktop.engine import Fitted
+from worktop.fitted import Fitted
 from worktop.report import Report
 from worktop.wire import Json
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli import inspect, replay, sessions
+from worktop.cli import inspect, knowledge, memory, replay, sessions
 from worktop.cli.output import warn
 from worktop.errors import WorktopError
 
@@ -15,6 +15,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command("replay")(replay.command)
 app.command("inspect")(inspect.command)
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(memory.app, name="memory")
 
 
 @app.callback(invoke_without_command=True)

@@ -6,10 +6,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from worktop.cli.selection import AsJson, Limit, StoreUrl, opened, print_json, warn
+from worktop.cli.options import ConfigOption, JsonOption, LimitOption, StoreOption
+from worktop.cli.output import print_json, say, warn
+from worktop.engine import Engine
 from worktop.errors import NotFound
 
-app = typer.Typer(help="Add, search and remove the documents that answers draw on.", no_args_is_help=True)
+app = typer.Typer(help="Add, search and remove the documents that answers draw on.", rich_markup_mode=None)
 
 
 @app.command()
@@ -19,7 +21,8 @@ def add(
     version: Annotated[str | None, typer.Option(help="The documents' version.")] = None,
     valid_from: Annotated[str | None, typer.Option(help="Hidden before this ISO 8601 date or time.")] = None,
     valid_until: Annotated[str | None, typer.Option(help="Hidden after this ISO 8601 date or time.")] = None,
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Add documents, replacing those with the same ids. If a file cannot be read, nothing is added."""
     from rich.console import Console
@@ -30,38 +33,43 @@ def add(
     options = {"date": date, "version": version, "valid_from": valid_from, "valid_until": valid_until}
     given = {name: value for name, value in options.items() if value}
     documents = [Document(**msgspec.structs.asdict(document) | given) for document in read_documents(*paths)]
-    knowledge, _ = opened(store)
+    knowledge = Engine(store=store, config=config).knowledge
     console = Console(stderr=True)
     progress = track(documents, "Adding", console=console, transient=True, disable=not console.is_terminal)
-    warn([warning for document in progress for warning in knowledge.put(document)])
-    typer.echo(f"Documents added: {len(documents):,}")
+    for warning in dict.fromkeys([warning for document in progress for warning in knowledge.put(document)]):
+        warn(warning)
+    say(f"Documents added: {len(documents):,}")
 
 
 @app.command()
-def search(query: str, k: Limit = 3, as_json: AsJson = False, store: StoreUrl = None) -> None:
+def search(
+    query: str, k: LimitOption = 3, as_json: JsonOption = False, store: StoreOption = None, config: ConfigOption = None
+) -> None:
     """Show the passages that best answer a query."""
-    knowledge, _ = opened(store)
+    knowledge = Engine(store=store, config=config).knowledge
     hits = knowledge.search(query, k)
-    warn(hits.warnings)
+    for warning in dict.fromkeys(hits.warnings):
+        warn(warning)
     if as_json:
-        print_json(hits)
+        print_json(msgspec.to_builtins(list(hits)))
         return
     for number, hit in enumerate(hits, 1):
         about = " · ".join(filter(None, [hit.document, hit.section or hit.title, hit.date, f"score {hit.score:.2f}"]))
-        typer.secho(f"[{number}] {about}", bold=True)
-        typer.echo(hit.text + "\n")
+        say(f"[{number}] {about}", "bold")
+        say(hit.text + "\n")
     if not hits:
-        typer.echo("No passage matches.")
+        say("No passage matches.")
 
 
 @app.command()
 def remove(
     ids: Annotated[list[str], typer.Argument(help="As search shows them. A file's id is the path it was added by.")],
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Remove documents."""
-    knowledge, _ = opened(store)
+    knowledge = Engine(store=store, config=config).knowledge
     missing = [id for id in dict.fromkeys(ids) if not knowledge.remove(id)]
-    typer.echo(f"Documents removed: {len(set(ids)) - len(missing):,}")
+    say(f"Documents removed: {len(set(ids)) - len(missing):,}")
     if missing:
         raise NotFound(f"No document has the id {', '.join(map(repr, missing))}. A search shows each passage's id.")

@@ -2,17 +2,21 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
-from worktop.cli.selection import AsJson, Limit, StoreUrl, opened, print_json, warn
+from worktop.cli.options import ConfigOption, JsonOption, LimitOption, StoreOption
+from worktop.cli.output import print_json, say, warn
+from worktop.engine import Engine
 from worktop.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from worktop.memory import Fact, Memories
 
-app = typer.Typer(help="List, search, add and erase what is remembered about a user.", no_args_is_help=True)
+app = typer.Typer(help="List, search, add and erase what is remembered about a user.", rich_markup_mode=None)
 
 User = Annotated[str | None, typer.Option(help="Whose memories.")]
 Organisation = Annotated[bool, typer.Option("--organisation", help="The organisation's memories instead.")]
@@ -25,12 +29,13 @@ def list_(
     user: User = None,
     organisation: Organisation = False,
     history: Annotated[bool, typer.Option("--history", help="Include the values that were replaced.")] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
     tenant: Tenant = "",
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Show the current facts, oldest first."""
-    _show(_memories(user, organisation, tenant, store).list(history=history), as_json)
+    _show(_memories(user, organisation, tenant, store, config).list(history=history), as_json)
 
 
 @app.command()
@@ -38,14 +43,16 @@ def search(
     query: str,
     user: User = None,
     organisation: Organisation = False,
-    k: Limit = 5,
-    as_json: AsJson = False,
+    k: LimitOption = 5,
+    as_json: JsonOption = False,
     tenant: Tenant = "",
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Show the facts that bear on a query."""
-    found = _memories(user, organisation, tenant, store).search(query, k)
-    warn(found.warnings)
+    found = _memories(user, organisation, tenant, store, config).search(query, k)
+    for warning in dict.fromkeys(found.warnings):
+        warn(warning)
     _show(found, as_json)
 
 
@@ -58,13 +65,14 @@ def add(
     subject: Subject = None,
     standing: Annotated[bool, typer.Option("--standing", help="Show it whatever is asked.")] = False,
     tenant: Tenant = "",
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Store a fact in place of the attribute's last value."""
-    fact = _memories(user, organisation, tenant, store).remember(
+    fact = _memories(user, organisation, tenant, store, config).remember(
         attribute, value, subject=subject, standing=standing, scope="organisation" if organisation else "user"
     )
-    typer.echo(f"Remembered: {fact.text}")
+    say(f"Remembered: {fact.text}")
 
 
 @app.command()
@@ -75,32 +83,33 @@ def erase(
     organisation: Organisation = False,
     subject: Subject = None,
     tenant: Tenant = "",
-    store: StoreUrl = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Erase facts for good, with their history."""
     if bool(attribute) == everything:
         raise InvalidInput("Name one attribute to erase, or pass --all.")
-    memories = _memories(user, organisation, tenant, store)
+    memories = _memories(user, organisation, tenant, store, config)
     if attribute is None:
         count = memories.erase("organisation" if organisation else None)
     elif not (count := memories.forget(attribute, subject=subject, scope="organisation" if organisation else None)):
         raise NotFound(f"No memory has the attribute {attribute!r}. List them to see the attributes and subjects.")
-    typer.echo(f"Facts erased: {count:,}")
+    say(f"Facts erased: {count:,}")
 
 
-def _memories(user: str | None, organisation: bool, tenant: str, store: str | None) -> "Memories":
+def _memories(user: str | None, organisation: bool, tenant: str, store: str | None, config: Path | None) -> "Memories":
     if bool(user) == organisation:
         raise InvalidInput("Say whose memories: pass either --user NAME or --organisation.")
-    _, memory = opened(store)
+    memory = Engine(store=store, config=config).memory
     return memory.of(user, tenant=tenant, admin=organisation)
 
 
 def _show(facts: Sequence["Fact"], as_json: bool) -> None:
     if as_json:
-        print_json(facts)
+        print_json(msgspec.to_builtins(list(facts)))
         return
     for fact in facts:
         labels = ", ".join([fact.scope, f"from {fact.source}", *["standing"] * fact.standing])
-        typer.echo(f"{dt.datetime.fromtimestamp(fact.time):%Y-%m-%d %H:%M}  {fact.text}  ({labels})")
+        say(f"{dt.datetime.fromtimestamp(fact.time):%Y-%m-%d %H:%M}  {fact.text}  ({labels})")
     if not facts:
-        typer.echo("No memories.")
+        say("No memories.")

@@ -29,6 +29,7 @@ ReserveOption = Annotated[
     int | None,
     typer.Option("--reserve", metavar="TOKENS", min=0, help="Kept for the reply. Default: the request's output limit."),
 ]
+LimitOption = Annotated[int, typer.Option("-k", min=1, help="The most results to show.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

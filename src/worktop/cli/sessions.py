@@ -1,6 +1,5 @@
 """`worktop sessions`: an operator's view of a store."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -11,8 +10,8 @@ import typer
 
 from worktop.cli.options import ConfigOption, JsonOption, StoreOption, TenantOption, UserOption, existing_store
 from worktop.cli.output import print_json, print_table, say, warn
+from worktop.engine import Engine
 from worktop.errors import InvalidInput, NotFound
-from worktop.log.logs import Logs
 from worktop.session import Session
 from worktop.stores import Key, SessionInfo, Store
 
@@ -101,9 +100,8 @@ def delete(
 def _session(
     name: str, user: str | None, tenant: str | None, url: str | None, config: Path | None
 ) -> Iterator[Session]:
-    # `Engine.session` wants the credential itself, and an operator has only its hash.
-    with closing(existing_store(url, config)) as store:
-        yield Session(Logs(store, capacity=0), _key(store, name, user or "", tenant or ""), time.time)
+    with Engine(store=existing_store(url, config), config=config) as engine:
+        yield engine.session_at(_key(engine.store, name, user or "", tenant or ""))
 
 
 def _key(store: Store, name: str, user: str, tenant: str) -> Key:

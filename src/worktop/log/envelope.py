@@ -1,8 +1,8 @@
 """The parts of a request around its history: system prompt, tools and options. Each is copied and counted once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from worktop.cache import Cache
 from worktop.errors import InvalidInput
@@ -20,19 +20,23 @@ OPTIONS = (
 )
 SECRET_TOOL_FIELDS = ("authorization", "headers")  # of a remote MCP server
 
+T = TypeVar("T")
+
 
 @dataclass(slots=True, eq=False)
 class Part:
     value: Any
     digest: bytes
-    tokens: dict[object, int] = field(default_factory=dict)
+    _derived: dict[object, Any] = field(default_factory=dict)
 
-    def count(self, key: object, compute: Callable[[], int]) -> int:
-        if key not in self.tokens:
-            if len(self.tokens) > 64:
-                self.tokens.clear()
-            self.tokens[key] = compute()
-        return self.tokens.get(key) or 0
+    def derived(self, key: object, compute: Callable[[], T]) -> T:
+        """Something that follows from this part alone, computed once."""
+        value: T | None = self._derived.get(key)
+        if value is None:
+            if len(self._derived) > 64:
+                self._derived.clear()
+            value = self._derived[key] = compute()
+        return value
 
 
 class Envelope(NamedTuple):
@@ -45,13 +49,13 @@ class Envelope(NamedTuple):
         """With the request's overhead and output schema."""
         messages, prompt = self.system.value
         request = self.options.value | {wire.system_field or "system": prompt, "tools": self.tools.value}
-        return self.system.count(
+        return self.system.derived(
             (counted_by, self.options.digest, bool(self.tools.value)),
             lambda: counter.frame(request) + sum(map(counter.message, messages)),
         )
 
     def tools_tokens(self, counter: Counter, counted_by: str) -> int:
-        return self.tools.count(counted_by, lambda: counter.tools(self.tools.value))
+        return self.tools.derived(counted_by, lambda: counter.tools(self.tools.value))
 
     def blobs(self, known: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """The parts that a session has yet to store."""
@@ -80,11 +84,17 @@ class Envelopes:
                 Message.copy_of(wire, message, f"{wire.field}[{at}]")
             content.read(value[1], wire.system_field or "")
 
+        offered = (last.choice.catalogue if last.choice else last.tools) if last else None
         return Envelope(
             self._part("system", [system, prompt], last.system if last else None, check_system),
-            self._part("tools", request.get("tools") or [], last.tools if last else None, _check_tools),
+            self._part("tools", request.get("tools") or [], offered, _check_tools),
             self._part("options", options, last.options if last else None, lambda value: None),
         )
+
+    def narrowed(self, envelope: Envelope, places: Sequence[int], last: Frame | None) -> Envelope:
+        """With only the tools at `places`."""
+        tools = [envelope.tools.value[at] for at in places]
+        return envelope._replace(tools=self._part("chosen tools", tools, last.tools if last else None, _check_tools))
 
     def _part(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Part:
         for digest in (last, self._latest.get(name)):

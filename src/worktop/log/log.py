@@ -36,6 +36,10 @@ class Branch:
     occurrences: Counter[bytes] = field(default_factory=Counter)
     tokens: int = 0
     """Of all its messages, as they came."""
+    shared_tokens: int = 0
+    """Of those that it had before its last call."""
+    retractions: Mapping[int, bool] = field(default_factory=dict)
+    """The log's, as they stood at that call."""
     pieces: list[Piece] = field(default_factory=list)
     rewritten_at: int = 0
     amendments: int = 0
@@ -52,8 +56,8 @@ class Branch:
             self.seen[:length],
             occurrences,
             tokens,
-            self.pieces,
-            min(self.rewritten_at, length),
+            pieces=self.pieces,
+            rewritten_at=min(self.rewritten_at, length),
         )
 
 
@@ -76,6 +80,12 @@ class Log:
         self.amendments: list[PinRecord | RetractionRecord] = []
         self.journal: Journal | None = None
         """Once an agent has run in this session."""
+        self.retractions: Mapping[int, bool] = {}
+        """By entry number: whether any of it is withdrawn, and not just corrected."""
+        self.citations = 0
+        """The highest number that a passage has been shown under."""
+        self.derived: dict[str, object] = {}
+        """What others build from this log and keep with it."""
         self.calibration: tuple[str, Calibration] | None = None
         """For a model, from the usage reported to this process."""
 
@@ -107,7 +117,8 @@ class Log:
         if isinstance(record, PinRecord):
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
         else:
-            _retract(self.entries[record.number], record)
+            _retract(entry := self.entries[record.number], record)
+            self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
 
     def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
         base = None if record.base is None else self.branches[record.base]
@@ -122,6 +133,7 @@ class Log:
             del self.branches[next(iter(self.branches))]
 
         branch.frame = record.frame or branch.frame
+        branch.shared_tokens, branch.retractions = branch.tokens, self.retractions
         for added in record.added:
             entry = self._enter(added, record.time, branch.frame.api, branch.frame.counted_by, drafts)
             branch.entries.append(entry)
@@ -129,6 +141,9 @@ class Log:
             branch.occurrences[entry.original.digest] += 1
             branch.tokens += entry.tokens
         branch.pieces = branch.pieces[: record.reused] + record.pieces
+        for piece in record.pieces:
+            if piece.refs:
+                self.citations = max(self.citations, *(ref.number for ref in piece.refs))
         branch.amendments = len(self.amendments)
         if record.rewrite:
             branch.rewritten_at = len(branch.entries)

@@ -4,7 +4,7 @@ Without a session, a conversation is known by its history. Each call leaves hash
 aliases, and the next call looks for the longest start of its own history among them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 
 from worktop.cache import Cache
@@ -24,8 +24,9 @@ LOG_OVERHEAD = 1500  # bytes
 
 
 class Logs:
-    def __init__(self, store: Store, capacity: int) -> None:
-        self.store = store
+    def __init__(self, store: Store, capacity: int, forget: Callable[[Key, int | None], None]) -> None:
+        """`forget` erases what is kept elsewhere of one message of a session, or of all of it."""
+        self.store, self.forget = store, forget
         self._logs = Cache[Key, Log](capacity)
         self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](20_000)
 
@@ -65,6 +66,7 @@ class Logs:
             return True
 
     def delete(self, key: Key) -> bool:
+        self.forget(key, None)  # first, so that a failure leaves a session to delete again
         found = self.store.delete(key)
         if log := self._logs.get(key):
             self.refresh(log)  # empties it for those who still hold it

@@ -22,6 +22,15 @@ class NewMessage(_Record):
     """The provider's own JSON."""
 
 
+class Choice(_Record):
+    """The tools that were chosen from a larger catalogue."""
+
+    names: list[str]
+    catalogue: bytes
+    catalogue_size: int
+    catalogue_tokens: int
+
+
 class Frame(_Record):
     """What surrounds the history in a request. The parts are digests of blobs that the session holds once."""
 
@@ -39,6 +48,7 @@ class Frame(_Record):
     calibration: Calibration
     alternate: bool
     markers: bool
+    choice: Choice | None = None
 
 
 class CallRecord(_Record, tag=0):

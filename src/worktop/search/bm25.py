@@ -54,12 +54,16 @@ class Bm25:
     def having(self, term: str) -> int:
         return len(self._postings.get(term, ())) // 2
 
-    def scores(self, query: Iterable[str]) -> Floats:
-        """One score for each text; zero where it has no term of the query."""
+    def scores(self, query: Iterable[str], among: np.ndarray | None = None) -> Floats:
+        """One score for each text; zero where it has no term of the query. Only texts `among` these count."""
         lengths = np.array(self._lengths)
-        scores = np.zeros(len(lengths))
-        average = lengths.sum() / max(len(lengths), 1)
-        for term, weight in weights({term: self.having(term) for term in query}, len(lengths)).items():
-            texts, counts = np.array(self._postings[term]).reshape(-1, 2).T
+        counted = np.zeros(len(lengths), bool)
+        counted[slice(None) if among is None else among] = True
+        postings = {term: np.array(self._postings.get(term, ()), int).reshape(-1, 2) for term in query}
+        postings = {term: rows[counted[rows[:, 0]]] for term, rows in postings.items()}
+        scores, total = np.zeros(len(lengths)), int(counted.sum())
+        average = lengths[counted].sum() / max(total, 1)
+        for term, weight in weights({term: len(rows) for term, rows in postings.items()}, total).items():
+            texts, counts = postings[term].T
             scores[texts] += weight * strength(counts, lengths[texts] / average)
         return scores

@@ -80,7 +80,7 @@ class Recall:
             if not len(numbers):
                 return Results()
             cosines = self._vectors.cosines(query, self._texts, warnings)
-            own = self._ranker.fuse(self._keywords.scores(wanted), cosines)[numbers]
+            own = self._ranker.fuse(self._keywords.scores(wanted, numbers), cosines)[numbers]
             if own.max() < RELEVANT:
                 return Results([], warnings)
             scores = _with_neighbours(own, slots)

@@ -54,6 +54,6 @@ def _unspaced_terms(run: str) -> list[str]:
     """Dictionary words, and pairs of characters for the names that a dictionary splits differently each time."""
     import rjieba  # its dictionary takes a moment to load
 
-    words = [" " if word in STOPWORDS else word for word in rjieba.cut(run)]
+    words = [word if word.isalnum() and word not in STOPWORDS else " " for word in rjieba.cut(run)]
     pairs = [part[at : at + 2] for part in "".join(words).split() for at in range(len(part) - 1)]
     return pairs + [word for word in words if word != " " and len(word) != 2]

@@ -1,8 +1,6 @@
 """Choosing, from a catalogue of tools, the few that a request needs."""
 
-import copy
 import re
-from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -14,18 +12,6 @@ from worktop.search.terms import terms
 Tool = tuple[str, str, Any]
 """A name, a description and the JSON schema of the parameters."""
 
-FIND_TOOLS: dict[str, Any] = {
-    "name": "find_tools",
-    "description": "Only some of your tools are listed. Search for more when none of them fits the task.",
-    "parameters": {
-        "type": "object",
-        "properties": {"query": {"type": "string", "description": "What the tool should do."}},
-        "required": ["query"],
-    },
-}
-"""The definition of the tool that `ToolChooser.find` answers."""
-
-_CATALOGUES = 8
 _MEANING = 4  # people say what they want done, seldom in a tool's words, so vectors count for more than keywords
 _NAME_SHARE = 0.4  # of a tool's meaning; the rest is its description
 _CONTENDERS, _CLOSE = 3, 0.75  # the request may need any of the best few that score this close to the first
@@ -45,7 +31,7 @@ class Catalogue:
     """One list of tools, indexed."""
 
     def __init__(self, tools: Sequence[Tool], ranker: Ranker) -> None:
-        self.tools = copy.deepcopy(list(tools))
+        self.tools = tools
         self.names = [name for name, _, _ in tools]
         self.positions = {name: at for at, name in enumerate(self.names)}
         self._ranker = ranker
@@ -77,15 +63,14 @@ class ToolChooser:
     """Chooses by search, or by a model's choice among the best that search finds."""
 
     def __init__(self, ranker: Ranker, model: Model | None = None) -> None:
-        self._ranker, self._model = ranker, model
+        self._model = model
         self._guard = Guard("model that chooses tools", ranker.timeout)
-        self._known: deque[Catalogue] = deque(maxlen=_CATALOGUES)
 
     def choose(
-        self, tools: Sequence[Tool], query: str, limit: int, *, keep: Collection[str] = (), current: Sequence[str] = ()
+        self, catalogue: Catalogue, query: str, limit: int, *, keep: Collection[str] = (), current: Sequence[str] = ()
     ) -> Results[str]:
         """The names to show: all of `keep`, then the best up to `limit`. That is `current` itself while it serves."""
-        catalogue, query, warnings = self._catalogue(tools), clipped(query), list[str]()
+        query, warnings = clipped(query), list[str]()
         best, relevant = catalogue.rank(query, _SHORTLIST if self._model else limit, warnings)
         ranked = [catalogue.names[at] for at, _ in best]
         needed = [catalogue.names[at] for at, score in best[:_CONTENDERS] if relevant and score >= _CLOSE * best[0][1]]
@@ -101,20 +86,11 @@ class ToolChooser:
         serves = current and len(offered) == len(current) and required.issubset(current)
         return Results(current if serves else chosen, warnings)
 
-    def find(self, tools: Sequence[Tool], query: str, limit: int = 5) -> Results[str]:
+    def find(self, catalogue: Catalogue, query: str, limit: int = 5) -> Results[str]:
         """For a model that asks for more tools: only those that match."""
-        catalogue, warnings = self._catalogue(tools), list[str]()
+        warnings = list[str]()
         best, relevant = catalogue.rank(clipped(query), limit, warnings)
         return Results([catalogue.names[at] for at, _ in best if relevant], warnings)
-
-    def _catalogue(self, tools: Sequence[Tool]) -> Catalogue:
-        given = list(tools)
-        for catalogue in tuple(self._known):
-            if catalogue.tools == given:  # against a private copy, so an edit in place is noticed
-                return catalogue
-        catalogue = Catalogue(given, self._ranker)
-        self._known.appendleft(catalogue)
-        return catalogue
 
 
 def _ask(model: Model, catalogue: Catalogue, ranked: list[str], query: str, limit: int) -> list[str]:

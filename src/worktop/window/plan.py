@@ -5,7 +5,8 @@ A rewrite breaks the provider's cache. Where the model binds reasoning to the pr
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import takewhile
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -42,13 +43,43 @@ class Plan(NamedTuple):
     """Why the window was rewritten, if it was."""
 
 
-def plan(scene: Scene, prior: Prior, fresh: list[Piece], closing: list[Piece]) -> Plan:
-    """`fresh` are this call's notes, and `closing` is what only this call says."""
-    if size(closing) > scene.room:
-        raise DoesNotFit("the instructions", size(closing), scene.room, "Shorten them, or raise window.")
+class Selector(Protocol):
+    def __call__(self, pieces: Sequence[Piece], limit: int, rewritten: bool) -> list[Piece]:
+        """The notes worth adding to a window that shows `pieces`, within `limit` tokens."""
 
-    def finished(pieces: list[Piece], notes: list[Piece]) -> list[Piece]:
-        return additions.with_additions(scene, pieces, notes + additions.stale_notes(scene, pieces), closing)
+
+class Extras(NamedTuple):
+    """What a call shows beside its history."""
+
+    front: list[Piece]
+    """Ahead of the history."""
+    notes: list[Piece]
+    select: Selector
+    closing: list[Piece]
+    """What only this call says."""
+
+
+def plan(scene: Scene, prior: Prior, extras: Extras) -> Plan:
+    front, room = extras.front, scene.room - size(extras.front)
+    if room < 0:
+        raise DoesNotFit("the pinned rules", size(front), scene.room, "Shorten them, or raise window.")
+    if size(extras.closing) > room:
+        raise DoesNotFit("the instructions", size(extras.closing), room, "Shorten them, or raise window.")
+    before = list(takewhile(lambda piece: piece.at < 0 and piece.layer != "instructions", prior.pieces))
+    if not front and not before:
+        return _history(scene, prior, extras)
+    moved = "what stands ahead of the history changed" if prior.entries and before != front else None
+    prior = prior._replace(pieces=prior.pieces[len(before) :], reframed=prior.reframed or moved)
+    pieces, reason = _history(dataclasses.replace(scene, room=room), prior, extras)
+    return Plan(front + pieces, reason)
+
+
+def _history(scene: Scene, prior: Prior, extras: Extras) -> Plan:
+    _, fresh, select, closing = extras
+
+    def finished(pieces: list[Piece]) -> list[Piece]:
+        notes = [*fresh, *select(pieces, scene.room, False), *additions.stale_notes(scene, pieces)]
+        return additions.with_additions(scene, pieces, notes, closing)
 
     def rewritten(keep_from: int | None = None, scene: Scene = scene) -> list[Piece]:
         # This turn's notes outlive a rewrite in mid-turn, unless it is one that withdraws something.
@@ -57,8 +88,18 @@ def plan(scene: Scene, prior: Prior, fresh: list[Piece], closing: list[Piece]) -
         kept = [*fresh, *kept] if size(fresh + kept) <= room * scene.settings.shares.notes else fresh
         kept = kept and additions.within(kept, room - _claimed(scene))
         cached = [] if prior.outdated or prior.reframed else [p for p in prior.pieces if p.at < prior.shared]
-        pieces = rewriting.rewrite(scene, room - size(kept), keep_from, cached) if scene.entries else []
-        pieces = additions.with_additions(scene, pieces, kept, [])
+
+        def laid_out(reserved: int) -> list[Piece]:
+            return rewriting.rewrite(scene, room - size(kept) - reserved, keep_from, cached) if scene.entries else []
+
+        pieces = laid_out(0)
+        selected = select(
+            pieces + kept, room - size(kept) - _essential_size(scene, pieces) - rewriting.MARK_TOKENS, True
+        )
+        if selected and size(pieces + kept + selected) > room:  # what was selected displaces the digest
+            pieces = laid_out(size(selected))
+            selected = select(pieces + kept, room - size(pieces + kept), True)
+        pieces = additions.with_additions(scene, pieces, kept + selected, [])
         if size(pieces) > room:
             raise DoesNotFit("the history, cut to its least", size(pieces), room, "Raise window or lower reserve.")
         stale = additions.within(reversed(additions.stale_notes(scene, pieces)), room - size(pieces))[::-1]
@@ -67,7 +108,7 @@ def plan(scene: Scene, prior: Prior, fresh: list[Piece], closing: list[Piece]) -
     pieces, reason = _extended(scene, prior)
     if reason == TOO_LARGE:
         return Plan(rewritten(), reason)
-    pieces = rewritten(keep_from=_cut(prior)) if reason else finished(pieces, fresh)
+    pieces = rewritten(keep_from=_cut(prior)) if reason else finished(pieces)
     if size(pieces) > scene.room:
         return Plan(rewritten(), TOO_LARGE)
     reason = reason or prior.reframed
@@ -90,6 +131,11 @@ def _claimed(scene: Scene) -> int:
     needed = rewriting.essentials(scene) if scene.entries else []
     sizes = (sum(scene.tokens(scene.entries[at]) for at in one.span) for one in needed)
     return rewriting.MARK_TOKENS + sum(tokens if tokens <= scene.room else scene.room // 3 for tokens in sizes)
+
+
+def _essential_size(scene: Scene, pieces: Sequence[Piece]) -> int:
+    held = {at for one in rewriting.essentials(scene) for at in one.span} if scene.entries else set()
+    return size(piece for piece in pieces if piece.text is None and piece.at in held)
 
 
 def _cut(prior: Prior) -> int:
@@ -180,8 +226,7 @@ def _due(scene: Scene, prior: Prior, pieces: list[Piece], cached: bool) -> str |
     full, working = total > scene.room * settings.rewrite_at, working_size(scene)
     if not full and total <= (working or total):
         return None
-    held = {at for one in rewriting.essentials(scene) for at in one.span}
-    movable = total - size(piece for piece in pieces if piece.text is None and piece.at in held)
+    movable = total - _essential_size(scene, pieces)
     sizes = depth(scene, scene.room - total + movable)
     after = sizes.fresh_digest + sizes.recent
     if full and movable > after:

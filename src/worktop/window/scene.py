@@ -17,17 +17,29 @@ Layer = Literal["pinned", "digest", "history", "notes", "instructions"]
 _DEFAULT_RULE = ToolRule()
 
 
+class Ref(msgspec.Struct, array_like=True, omit_defaults=True):
+    """Where a selected note came from, so that it is not repeated and can be withdrawn."""
+
+    kind: Literal["memory", "passage", "recall"]
+    id: str = ""
+    number: int = 0
+    """The number that a passage is cited by."""
+    mark: bytes = b""
+    """Tells the passages of one document apart."""
+
+
 class Piece(msgspec.Struct, array_like=True, omit_defaults=True):
     """One thing in the window: a message of the history in some form, or a text of ours. A plan is a list of them."""
 
     layer: Layer
     at: int
-    """The message's place in the history. For a text, the latest place that it depends on."""
+    """The message's place in the history. For a text, the latest place that it depends on, or -1 for none."""
     tokens: int
     form: Form | None = None
     text: str | None = None
     quotes: tuple[int, ...] = ()
     """The places of the messages that a text draws on."""
+    refs: tuple[Ref, ...] = ()
 
 
 def size(pieces: Iterable[Piece]) -> int:
@@ -75,6 +87,6 @@ class Scene:
         )
         return Piece("history", at, tokens, form)
 
-    def said(self, layer: Layer, at: int, text: str, quotes: tuple[int, ...] = ()) -> Piece:
+    def said(self, layer: Layer, at: int, text: str, quotes: tuple[int, ...] = (), refs: tuple[Ref, ...] = ()) -> Piece:
         """A text of ours as a piece."""
-        return Piece(layer, at, self.counter.message(self.wire.user_message(text)), text=text, quotes=quotes)
+        return Piece(layer, at, self.counter.message(self.wire.user_message(text)), text=text, quotes=quotes, refs=refs)

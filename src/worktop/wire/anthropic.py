@@ -84,6 +84,9 @@ class Anthropic(Wire):
         blocks = [block for answer in answers for block in content.parts_of(answer["content"])]
         return [*said, answers[0] | {"content": _tidy(blocks, "user")}]
 
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": parameters}
+
     def _stub(self, call: Call) -> Json:
         return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": NO_RESULT}]}
 

@@ -115,6 +115,10 @@ class Wire(ABC):
     def user_message(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
+    @abstractmethod
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        """A tool's definition."""
+
     def items(self, request: Mapping[str, Any]) -> Sequence[Any]:
         """A request's messages, system messages included."""
         items = request.get(self.field)

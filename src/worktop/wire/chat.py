@@ -56,6 +56,9 @@ class Chat(Wire):
                 edited["reasoning_content"] = " "  # DeepSeek insists on the field
         return edited
 
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
     def _stub(self, call: Call) -> Json:
         return {"role": "tool", "tool_call_id": call.id, "content": NO_RESULT}
 

@@ -68,6 +68,9 @@ class Responses(Wire):
             edited["content"] = content.rewrite(message.get("content"), form.text, form.no_attachments, text_type)
         return edited
 
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
     def _stub(self, call: Call) -> Json:
         return {"type": OUTPUTS[call.custom], "call_id": call.id, "output": NO_RESULT}
 

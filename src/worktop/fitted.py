@@ -1,0 +1,46 @@
+"""What `Engine.fit` returns."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from worktop import tokens
+from worktop.errors import InvalidInput
+from worktop.report import Report
+from worktop.session import Session
+from worktop.wire import Json
+
+Answer = Callable[[str, str | Mapping[str, Any]], str]
+
+
+class Fitted:
+    def __init__(
+        self,
+        request: Json,
+        api: tokens.Api,
+        report: Callable[[], Report],
+        session: Session | None = None,
+        answer: Answer | None = None,
+        calibrate: Callable[[int], None] | None = None,
+    ) -> None:
+        self.request = request
+        """Ready to send. Messages that did not change are the caller's own objects."""
+        self.session = session
+        """None if the request passed through."""
+        self._api, self._report, self._answer, self._calibrate = api, report, answer, calibrate
+
+    @cached_property
+    def report(self) -> Report:
+        return self._report()
+
+    def observe(self, usage: Any) -> None:
+        """Correct later counts by the `usage` of the provider's reply to this request."""
+        usage = usage.model_dump() if hasattr(usage, "model_dump") else usage
+        if self._calibrate and (reported := tokens.input_tokens(usage, self._api)):
+            self._calibrate(reported)
+
+    def answer(self, name: str, arguments: str | Mapping[str, Any]) -> str:
+        """The result of the model's call to one of `Engine.ready_tools`. It reaches only what this call could."""
+        if self._answer is None:
+            raise InvalidInput(f"{name} has nothing to work on: the provider holds this conversation.")
+        return self._answer(name, arguments)

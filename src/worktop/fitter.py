@@ -1,0 +1,260 @@
+"""One call, from a checked request to a stored decision and the request to send."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from worktop import tokens
+from worktop.cache import Cache
+from worktop.errors import InvalidInput, StoreUnavailable
+from worktop.fitted import Fitted
+from worktop.log.calibrations import Calibrations
+from worktop.log.decide import prior_of, record_of
+from worktop.log.envelope import Envelope, Envelopes
+from worktop.log.log import Log
+from worktop.log.logs import UNNAMED, Logs, elsewhere
+from worktop.log.match import History, Match, Reader, match
+from worktop.log.records import CallRecord, Choice, Frame
+from worktop.report import report_of
+from worktop.selection.notes import Selection
+from worktop.selection.ready import Answerer
+from worktop.selection.services import Services
+from worktop.selection.tools import Toolbox
+from worktop.session import Reach, Session
+from worktop.stores import Key
+from worktop.window.budget import budget
+from worktop.window.history import latest_request
+from worktop.window.notes import application_notes, closing_instructions, left_out
+from worktop.window.plan import Extras, plan
+from worktop.window.render import render
+from worktop.window.scene import Piece, Scene, size
+from worktop.wire import Wire
+
+MAX_ATTEMPTS = 100
+
+_ALTERNATING_MODELS = re.compile(r"(?i)gemma|m[ia]\w*[sx]tral|(?:code|dev|pix)stral")
+
+
+class Call(NamedTuple):
+    """The arguments of `Engine.fit`, checked."""
+
+    request: Mapping[str, Any]
+    wire: Wire
+    model: str
+    key: Key
+    window: int | None
+    notes: Sequence[str]
+    instructions: str | None
+    workflow: str | None
+
+
+@dataclasses.dataclass(slots=True)
+class _Read:
+    """A call's request, read against the log."""
+
+    system: list[Any]
+    history: History
+    envelope: Envelope
+    aliases: list[bytes]
+    """Empty when the caller named the session."""
+
+
+class Fitter:
+    def __init__(self, logs: Logs, services: Services, clock: Callable[[], float]) -> None:
+        self._logs, self._services, self._settings, self._clock = logs, services, services.settings, clock
+        self._envelopes = Envelopes(services.settings.cache_mb * 2**18)
+        self._counters = Cache[tuple[str, str], tokens.Counter](64)
+        self._calibrations = Calibrations()
+
+    def fit(self, call: Call) -> Fitted:
+        system, items = call.wire.split(call.request)
+        reader = Reader(call.wire, items, len(system))
+        if call.key.session == UNNAMED:
+            log, history, aliases = self._logs.find(call.key.tenant, call.key.user, reader)
+        else:
+            log, aliases = self._logs.open(call.key), []
+            with log.lock:
+                history = reader.read(log.head)
+        envelope = self._envelopes.read(call.wire, call.request, system, history.like.frame if history.like else None)
+        read = _Read(system, history, envelope, aliases)
+
+        for _ in range(MAX_ATTEMPTS):
+            with log.lock:
+                outcome = self._attempt(call, read, log)
+                if not aliases and outcome is log:  # the history may be a request that the winner fitted
+                    read.history = reader.read(log.head)
+            if isinstance(outcome, Fitted):
+                return outcome
+            log = outcome
+        raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
+
+    def _attempt(self, call: Call, read: _Read, log: Log) -> Fitted | Log:
+        """Decide and store. If another worker wrote first, returns the log to try again with."""
+        now, target, remarks = self._clock(), log, list[str]()
+        found = match(log, read.history, call.wire, now)
+        if read.aliases and (key := elsewhere(log, found, read.aliases[-1])):
+            seen = log.cursor
+            self._logs.refresh(log)  # the history may only seem to part from a log that is behind
+            if log.cursor != seen:
+                return log
+            target = Log(key)
+
+        envelope, frame, scene = self._set_scene(call, read.envelope, log, found, now, remarks)
+        prior = prior_of(log, found, frame)
+        selection = Selection(self._services, log, scene, prior, call.workflow)
+        prior = prior._replace(outdated=prior.outdated or selection.withdrawn())
+        notes = application_notes(scene, call.notes)
+        staying, closing = _lasting_and_passing(call, scene, notes)
+        decided = plan(scene, prior, Extras(selection.front(bool(prior.outdated)), staying, selection.notes, closing))
+
+        drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
+        for entry in drafts.values():
+            scene.tokens(entry)
+        record = record_of(log, target, found, frame, decided, now)
+        record.blobs = envelope.blobs(target.blobs)
+        record.remarks = list(dict.fromkeys(remarks + selection.remarks + left_out(call.notes, notes, decided.pieces)))
+        if not self._logs.append(target, record, drafts, read.aliases):
+            return target
+        selection.learn()
+        return self._fitted(call, read, target, record, scene)
+
+    def _set_scene(
+        self, call: Call, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
+    ) -> tuple[Envelope, Frame, Scene]:
+        """The budget, the tools to show, and the room that they leave."""
+        settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
+        model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
+        counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
+        calibration = self._calibrations.get(log, last, counted_by)
+        allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
+        system, tools = envelope.system_tokens(wire, counter, counted_by), envelope.tools_tokens(counter, counted_by)
+        toolbox = Toolbox.of(envelope.tools)
+        reader = "recall" if "recall" in toolbox.ready else None
+        scene = Scene(
+            found.entries, wire, model, counter, counted_by, settings, allowed.limit - system, 0, now, log.pins, reader
+        )
+
+        choice = None
+        if names := self._choose_tools(call, envelope, toolbox, scene, tools, found, remarks):
+            choice = Choice(names, envelope.tools.digest, len(toolbox.places), tools)
+            envelope = self._envelopes.narrowed(envelope, toolbox.shown(names), last)
+            tools = envelope.tools_tokens(counter, counted_by)
+        scene.room, scene.fixed_tokens = allowed.room(system, tools), system + tools
+
+        alternate = settings.alternate_roles
+        if alternate is None:
+            alternate = bool(_ALTERNATING_MODELS.search(call.model))
+        frame = Frame(
+            api=wire.api,
+            model=call.model,
+            counted_by=counted_by,
+            system=envelope.system.digest,
+            tools=envelope.tools.digest,
+            options=envelope.options.digest,
+            system_tokens=system,
+            tools_tokens=tools,
+            window=allowed.window,
+            reserve=allowed.reserve,
+            margin=allowed.margin,
+            calibration=calibration,
+            alternate=alternate and wire.api == "openai-chat",
+            markers=settings.cache_markers and model.cache_marker == wire.cache_marker,
+            choice=choice,
+        )
+        return envelope, frame, scene
+
+    def _choose_tools(
+        self,
+        call: Call,
+        envelope: Envelope,
+        toolbox: Toolbox,
+        scene: Scene,
+        tokens: int,
+        found: Match,
+        remarks: list[str],
+    ) -> list[str]:
+        """Empty to show them all. `scene.room` does not yet allow for tools, and `tokens` is what all of them take."""
+        last, limit = found.base.frame if found.base else None, toolbox.limit(self._settings.max_tools)
+        crowded = tokens > scene.room * 3 // 4 and tokens + scene.history_tokens > scene.room
+        if not limit and not (crowded and len(toolbox.places) > 1 and scene.room > 0):
+            return []
+        share = scene.room // 2
+
+        def fits(names: list[str]) -> bool:
+            shown = self._envelopes.narrowed(envelope, toolbox.shown(names), last)
+            return shown.tools_tokens(scene.counter, scene.counter_name) <= (scene.room * 3 // 4 if limit else share)
+
+        return toolbox.choose(
+            self._services,
+            found.entries,
+            spoke=(latest_request(found.entries) or 0) >= found.shared,
+            tool_choice=call.request.get("tool_choice"),
+            current=last.choice.names if last and last.choice else (),
+            limit=limit or max(len(toolbox.places) * share // tokens, 1),
+            fits=fits,
+            remarks=remarks,
+        )
+
+    def _fitted(self, call: Call, read: _Read, log: Log, record: CallRecord, scene: Scene) -> Fitted:
+        """`log` has just taken `record`."""
+        branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(scene.entries))
+        frame, counted = branch.frame, scene.fixed_tokens + size(branch.pieces)
+        marked = frame.markers and counted * frame.calibration.scale >= scene.model.cache_minimum
+        request = call.request
+        if frame.choice:
+            shown = Toolbox.of(read.envelope.tools).shown(frame.choice.names)
+            request = {**request, "tools": [request["tools"][at] for at in shown]}
+        request = render(
+            call.wire,
+            request,
+            read.system,
+            branch.pieces,
+            branch.entries,
+            read.history.given,
+            alternate=frame.alternate,
+            marked_from=(record.cached or 0) if marked else None,
+        )
+        epoch, tools = log.cursor.epoch, read.envelope.tools
+        session = Session(
+            self._logs, log.key, self._clock, Reach(branch.entries, frame, epoch) if read.aliases else None
+        )
+        # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
+        comparable = not Toolbox.of(tools).served and not any(
+            map(call.request.get, ("mcp_servers", "web_search_options", "prompt"))
+        )
+        return Fitted(
+            request,
+            call.wire.api,
+            partial(report_of, log.key.session, log.calls, record, branch),
+            session,
+            Answerer(
+                self._services, self._logs, log.key, epoch, session, branch.entries, tools, call.workflow, scene.room
+            ),
+            partial(self._calibrations.observe, log, frame, counted) if comparable else None,
+        )
+
+    def counter(self, model: str, wire: Wire) -> tokens.Counter:
+        counter = self._counters.get((model, wire.api))
+        if counter is None:
+            counter = tokens.Counter(model, wire.api, self._settings.tokenizer)
+            self._counters.put((model, wire.api), counter)
+        return counter
+
+
+def _lasting_and_passing(call: Call, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:
+    """The caller's notes that stay, and what only this call says."""
+    closing = closing_instructions(scene, call.instructions)
+    if call.key.session != UNNAMED:
+        return notes, closing
+    # A stranger may go on from the same history, so nothing but the messages may outlast the call.
+    if scene.model.binds_reasoning and (call.notes or call.instructions):
+        raise InvalidInput(
+            f"{call.model} binds its reasoning to all that it was shown, so notes and instructions have to be "
+            "remembered. Pass session= to fit."
+        )
+    return [], [*(replace(note, layer="instructions") for note in notes), *closing]

@@ -1,0 +1,1 @@
+"""What `fit` brings into a window from outside it: recalled turns, passages, memories and tools."""

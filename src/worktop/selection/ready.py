@@ -1,0 +1,95 @@
+"""The ready tools, which any loop may offer: their definitions, and the answers to a model's calls."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from worktop.errors import InvalidInput, NotFound
+from worktop.log.envelope import Part
+from worktop.log.logs import Logs
+from worktop.selection.recall import Passage, Searcher, quoted
+from worktop.selection.services import Services
+from worktop.selection.tools import FIND_TOOLS, RECALL, Toolbox
+from worktop.session import Session
+from worktop.stores import Key
+from worktop.window.history import Entry, latest_request
+from worktop.window.text import fenced, well_formed
+from worktop.wire import Json, Wire
+
+NAMES = ("recall", "find_tools", "remember", "forget")
+
+
+def definitions(names: Sequence[str], wire: Wire) -> list[Json]:
+    from worktop.memory import MEMORY_TOOLS
+
+    known = {tool["name"]: tool for tool in (RECALL, FIND_TOOLS, *MEMORY_TOOLS)}
+    for name in names:
+        if name not in known:
+            raise InvalidInput(f"{name!r} is not a ready tool. They are {', '.join(NAMES)}.")
+    return [wire.tool(**json.loads(json.dumps(known[name]))) for name in names]
+
+
+class _Lookup(msgspec.Struct):
+    query: str | None = None
+    handle: str | int | None = None
+    page: int | None = None
+
+
+@dataclass(slots=True)
+class Answerer:
+    """Answers within the reach of one call: its history, its user and its catalogue."""
+
+    services: Services
+    logs: Logs
+    key: Key
+    epoch: str
+    session: Session
+    entries: Sequence[Entry]
+    tools: Part
+    workflow: str | None
+    room: int
+
+    def __call__(self, name: str, arguments: str | Mapping[str, Any]) -> str:
+        answers: dict[str, Callable[[str, dict[str, Any]], str]] = {"recall": self._recall, "find_tools": self._find}
+        if name not in NAMES:
+            raise InvalidInput(f"{name!r} is not a ready tool. They are {', '.join(NAMES)}.")
+        try:
+            given = json.loads(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
+            return well_formed(answers.get(name, self._memory)(name, msgspec.convert(given, dict[str, Any])))
+        except (ValueError, RecursionError, NotFound) as error:  # the model's mistake, which it can mend
+            return well_formed(f"Error: {error}")
+
+    def _recall(self, name: str, arguments: dict[str, Any]) -> str:
+        asked = msgspec.convert(arguments, _Lookup, strict=False)
+        size = max(min(self.room // 2, 8_000), 200)  # characters, which in Chinese are nearly tokens
+        if asked.handle:
+            page = self.session.read(str(asked.handle), asked.page or 1, size)
+            return fenced(page, f"{asked.handle}, page {page.number} of {page.pages}")
+        if not asked.query:
+            return "Error: give a query or a handle."
+        log = self.logs.open(self.key, fresh=True)  # another worker may have retracted or deleted something since
+        with log.lock:
+            entries = [log.entries[entry.number] for entry in self.entries] if log.cursor.epoch == self.epoch else []
+            found = Searcher.of(self.services, log).search(entries, asked.query)
+        request, chosen = latest_request(entries), list[Passage]()
+        for passage in found:
+            if passage.at != request and (not chosen or len(passage.text) + 20 <= size):
+                chosen.append(passage)
+                size -= len(passage.text) + 20
+        return quoted(entries, chosen) if chosen else "Nothing earlier matches. Try other words."
+
+    def _find(self, name: str, arguments: dict[str, Any]) -> str:
+        return Toolbox.of(self.tools).find(self.services, msgspec.convert(arguments, _Lookup).query or "")
+
+    def _memory(self, name: str, arguments: dict[str, Any]) -> str:
+        from worktop.memory import Said, run_memory_tool
+
+        said = [
+            Said(entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)]))
+            for entry in self.entries
+            if not entry.retracted
+        ]
+        return run_memory_tool(self.services.memories(self.key, self.workflow), name, arguments, said)

@@ -1,0 +1,117 @@
+"""Bringing back, word for word, the earlier turns that bear on a query."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from worktop.log.log import Log
+from worktop.selection.services import Services, vector_owner
+from worktop.window.history import Entry
+from worktop.window.scene import Piece, Ref, Scene
+from worktop.window.text import fenced, well_formed
+from worktop.wire import Message
+
+if TYPE_CHECKING:
+    from worktop.search.guard import Results
+
+MOST_RECALLED = 1_600  # tokens
+LABEL_TOKENS = 5
+CLEAR_LEAD = 1.5
+"""How much better than anything in the window a turn must match to earn the whole share."""
+MOSTLY_HIDDEN = 8  # times the room
+
+
+class Passage(NamedTuple):
+    at: int
+    part: int
+    text: str
+    score: float
+
+
+class Searcher:
+    """The search index of one log. It lives and goes with the log's place in the cache."""
+
+    def __init__(self, services: Services, log: Log) -> None:
+        from worktop.search.recall import Recall
+
+        self._recall = Recall(services.ranker, vector_owner(log.key))
+        self._indexed: dict[int, Message] = {}
+        self._tools: dict[str, str] = {}  # by call id
+        rules = services.settings.tools.items()
+        # Their results must not come back in pieces, or out of date, or as an echo of an earlier recall.
+        self._skipped = {"recall", *(name for name, rule in rules if not rule.shrink or rule.keep_latest)}
+
+    @classmethod
+    def of(cls, services: Services, log: Log) -> Searcher:
+        if not isinstance(searcher := log.derived.get("searcher"), cls):
+            searcher = log.derived["searcher"] = cls(services, log)
+        return searcher
+
+    def search(self, entries: Sequence[Entry], query: str) -> Results[Passage]:
+        """Best first, and only from `entries`."""
+        from worktop.search.guard import Results
+
+        for entry in [entry for entry in entries if self._indexed.get(entry.number) is not entry.message]:
+            self._indexed[entry.number] = entry.message
+            self._recall.add(entry.number, self._text(entry))
+        numbers = [entry.number for entry in entries]
+        found = self._recall.search(query, numbers)
+        places = dict(zip(numbers, range(len(numbers)), strict=True)) if found else {}
+        return Results([Passage(places[hit.key], hit.part, hit.text, hit.score) for hit in found], found.warnings)
+
+    def _text(self, entry: Entry) -> str:
+        view = entry.view
+        if None in entry.retracted:
+            return ""
+        texts = [view.text] if view.text else []
+        for call in view.calls:
+            self._tools[call.id] = call.name
+            if call.name not in self._skipped:
+                texts.append(f"{call.name} {call.arguments}")
+        for index, result in enumerate(view.results):
+            if index not in entry.retracted and self._tools.get(result.call_id) not in self._skipped:
+                texts.append(result.text)
+        return well_formed("\n".join(texts))
+
+
+def quoted(entries: Sequence[Entry], passages: Iterable[Passage]) -> str:
+    """In the order they were said."""
+    lines = (f"{entries[at].handle()} {entries[at].view.role}: {text}" for at, _, text, _ in sorted(passages))
+    return fenced("\n".join(lines), "earlier in this conversation")
+
+
+def is_partial(pieces: Sequence[Piece]) -> bool:
+    """Whether the window lacks any of the history."""
+    return any(piece.layer == "digest" or (piece.form and not piece.form.whole) for piece in pieces)
+
+
+def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece], limit: int) -> list[Piece]:
+    """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
+    whole = {piece.at for piece in pieces if piece.text is None and (not piece.form or piece.form.whole)}
+    said = "\n".join(piece.text for piece in pieces if piece.text)
+    missing = [passage for passage in found if passage.at not in whole and passage.text not in said]
+    if not missing:
+        return []
+    best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
+    lead = missing[0].score / best_shown if best_shown else CLEAR_LEAD
+    cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
+    framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
+    # Where the digest stands for little, it holds most of that already, and only a clear best match is worth adding.
+    hidden = min(scene.history_tokens / scene.room / MOSTLY_HIDDEN, 1) ** 2
+    deserved = cap * hidden * min((lead - 1) / (CLEAR_LEAD - 1), 1)
+    best_alone = framing + scene.counter.text(missing[0].text) + 2 * LABEL_TOKENS if lead >= CLEAR_LEAD else 0
+    limit = int(min(limit, cap, max(deserved, best_alone)))
+
+    chosen, left = [], limit - framing
+    for passage in missing if left > 0 else ():
+        if (tokens := scene.counter.text(passage.text) + LABEL_TOKENS) <= left:
+            chosen.append(passage)
+            left -= tokens
+    while chosen:
+        places = tuple(sorted({passage.at for passage in chosen}))
+        note = scene.said("notes", len(scene.entries) - 1, quoted(scene.entries, chosen), places, (Ref("recall"),))
+        if note.tokens <= limit:
+            return [note]
+        chosen.pop()
+    return []

@@ -1,0 +1,147 @@
+"""Which of a request's tools the model is shown. The set stays while it serves, as a change costs the whole cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from worktop.log.envelope import Part
+from worktop.selection.services import Services
+from worktop.window.history import Entry, exchanges, latest_request, pair
+from worktop.wire import Json
+
+if TYPE_CHECKING:
+    from worktop.search.tools import Catalogue
+
+SHOWN_BESIDE_FIND_TOOLS = 16
+IN_USE_FOR = 100  # messages
+FOUND = "These tools are now listed, and you can call them:"
+
+RECALL: Json = {
+    "name": "recall",
+    "description": "Get back earlier parts of this conversation that are no longer shown. "
+    "Give a query to search them, or a handle such as #12 to read one in full.",
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "query": {"type": "string", "description": "Words to search for."},
+            "handle": {"type": "string", "description": "Such as #12, or a range such as #3-#9."},
+            "page": {"type": "integer", "description": "Of a long original, from 1."},
+        },
+    },
+}
+FIND_TOOLS: Json = {
+    "name": "find_tools",
+    "description": "Only some of your tools are listed. Search for more when none of them fits the task.",
+    "parameters": {
+        "type": "object",
+        "properties": {"query": {"type": "string", "description": "What the tool should do."}},
+        "required": ["query"],
+    },
+}
+
+
+class Toolbox:
+    """A request's tools, sorted once into those that can be chosen among and those that always go."""
+
+    def __init__(self, tools: Sequence[Json]) -> None:
+        self._tools = tools
+        self._catalogue: Catalogue | None = None
+        self.ready: set[str] = set()
+        """Ours, known by their descriptions too: an application may have a `recall` of its own."""
+        self.served = any(tool.get("type") not in (None, "function", "custom") for tool in tools)
+        """Whether the provider runs any of them itself."""
+        self.always: list[int] = []
+        self.places: dict[str, int] = {}
+        for at, tool in enumerate(tools):
+            name, description, _ = _described(tool)
+            if any((name, description) == (one["name"], one["description"]) for one in (RECALL, FIND_TOOLS)):
+                self.ready.add(name)
+            built_in = tool.get("type") not in (None, "function", "custom") or tool.get("defer_loading")
+            if built_in or not name or name in (*self.ready, "remember", "forget"):
+                self.always.append(at)
+            else:
+                self.places[name] = at
+
+    @classmethod
+    def of(cls, tools: Part) -> Toolbox:
+        return tools.derived("toolbox", lambda: cls(tools.value))
+
+    def shown(self, names: Sequence[str]) -> list[int]:
+        return [self.places[name] for name in names] + self.always
+
+    def limit(self, max_tools: int | None) -> int | None:
+        """How many to choose when room is no object. None for all."""
+        limit = max_tools or (SHOWN_BESIDE_FIND_TOOLS if "find_tools" in self.ready else None)
+        return limit if limit and limit < len(self.places) else None
+
+    def choose(
+        self,
+        services: Services,
+        entries: Sequence[Entry],
+        spoke: bool,
+        tool_choice: Any,
+        current: Sequence[str],
+        limit: int,
+        fits: Callable[[list[str]], bool],
+        remarks: list[str],
+    ) -> list[str]:
+        """At most `limit` names beside those that must stay, and fewer if that is what `fits`."""
+        request = latest_request(entries)
+        # When the user speaks, it may be to go on with what the last turn was doing.
+        start = latest_request(entries[:request]) if spoke else request
+        pinned = (name for name, rule in services.settings.tools.items() if rule.pinned)
+        keep = self.places.keys() & {
+            *pinned,
+            *_named(tool_choice),
+            *_in_use(entries, max(start or 0, len(entries) - IN_USE_FOR)),
+        }
+        if current and not spoke and keep <= set(current) <= self.places.keys() and fits(list(current)):
+            return list(current)
+        query = "" if request is None else entries[request].view.text
+        while True:
+            names = services.chooser.choose(self._indexed(services), query, limit, keep=keep, current=current)
+            remarks += names.warnings
+            if limit <= 1 or fits(names):
+                return list(names)
+            limit, current = limit * 2 // 3, ()
+
+    def find(self, services: Services, query: str) -> str:
+        catalogue = self._indexed(services)
+        lines = [catalogue.line(catalogue.positions[name]) for name in services.chooser.find(catalogue, query)]
+        return "\n".join([FOUND, *lines]) if lines else "No tool matches. Try other words."
+
+    def _indexed(self, services: Services) -> Catalogue:
+        from worktop.search.tools import Catalogue
+
+        if self._catalogue is None:
+            self._catalogue = Catalogue([_described(self._tools[at]) for at in self.places.values()], services.ranker)
+        return self._catalogue
+
+
+def _described(tool: Json) -> tuple[str, str, Any]:
+    body = tool.get("function") or tool.get("custom") or tool
+    return (
+        str(body.get("name") or ""),
+        str(body.get("description") or ""),
+        body.get("parameters") or body.get("input_schema"),
+    )
+
+
+def _named(choice: Any) -> Iterator[str]:
+    """The tools in a `tool_choice` of any shape."""
+    if isinstance(choice, dict) and isinstance(choice.get("name"), str):
+        yield choice["name"]
+    for child in choice.values() if isinstance(choice, dict) else choice if isinstance(choice, list) else ():
+        yield from _named(child)
+
+
+def _in_use(entries: Sequence[Entry], start: int) -> Iterator[str]:
+    """The tools that the model has called since `start`, and those that it has found."""
+    for span in exchanges(entries, start, len(entries)):
+        for answer in pair(entries, span)[0]:
+            if answer.call:
+                yield answer.call.name
+            if answer.call and answer.call.name == "find_tools":
+                lines = entries[answer.at].view.results[answer.result].text.splitlines()
+                yield from (line.partition(": ")[0] for line in lines[1:])
