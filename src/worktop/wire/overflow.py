@@ -1,0 +1,33 @@
+"""Recognising a provider's refusal of a request that is too long, and reading its numbers."""
+
+import re
+from typing import NamedTuple
+
+_SIGNS = re.compile(
+    r"context_length_exceeded|exceed_context_size_error|maximum context length|exceeds the context window"
+    r"|prompt is too long|exceed context limit|Range of input length|exceeds the maximum number of tokens allowed"
+    r"|exceeds the available context size"
+)
+_WINDOW = re.compile(
+    r'"n_ctx": ?(\d+)|maximum context length (?:is|of) (\d+)|\d (?:tokens )?> (\d+)|should be \[1, ?(\d+)'
+    r"|tokens allowed \((\d+)|available context size \((\d+)|configured limit of (\d+)"
+)
+_TOKENS = re.compile(
+    r'"n_prompt_tokens": ?(\d+)|(\d+) in the messages|too long: (\d+)|context limit: (\d+)|input token count \((\d+)'
+    r"|messages resulted in (\d+)"
+)
+
+
+class Overflow(NamedTuple):
+    window: int | None
+    tokens: int | None
+    """Of the input, by the provider's count."""
+
+
+def overflow_in(error: bytes) -> Overflow | None:
+    """`error` is a body or an event. Providers wrap it in many ways, so it is read as text."""
+    text = error[:10_000].decode(errors="replace").replace("\\u003e", ">")
+    if not _SIGNS.search(text):
+        return None
+    window, tokens = (pattern.search(text) for pattern in (_WINDOW, _TOKENS))
+    return Overflow(*((int(found[found.lastindex or 0]) or None) if found else None for found in (window, tokens)))

@@ -1,0 +1,14 @@
+"""Providers' replies, whole or streamed, and the one reply that a client sees of several."""
+
+from worktop.wire.replies.anthropic import AnthropicReply
+from worktop.wire.replies.base import Reply
+from worktop.wire.replies.chat import ChatReply
+from worktop.wire.replies.responses import ResponsesReply
+
+__all__ = ["REPLIES", "Reply"]
+
+REPLIES: dict[str, type[Reply]] = {
+    "openai-chat": ChatReply,
+    "openai-responses": ResponsesReply,
+    "anthropic": AnthropicReply,
+}
