@@ -16,9 +16,11 @@ from worktop.fitted import Fitted
 from worktop.fitter import Call, Fitter
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import Reader
+from worktop.log.rounds import Rounds
 from worktop.log.turn import Turn
 from worktop.report import Report
 from worktop.selection import ready
+from worktop.selection.adding import ADDABLE
 from worktop.selection.services import Services
 from worktop.session import Session
 from worktop.settings import load_settings
@@ -68,6 +70,8 @@ class Engine:
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
         self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget)
         self._fitter = Fitter(self._logs, self._services, clock)
+        self.rounds = Rounds(self._logs, clock)
+        """For a gateway: the calls and results that it keeps from its clients."""
 
     @property
     def knowledge(self) -> Knowledge:
@@ -89,12 +93,14 @@ class Engine:
         window: int | None = None,
         credential: str | None = None,
         workflow: str | None = None,
+        add_tools: Sequence[str] = (),
     ) -> Fitted:
         """The request to send in place of `request`, which holds the whole history and is left as it is.
 
         `notes` stay beside this turn until the next rewrite, and `instructions` close this call only. Neither enters
         the history, and without a session both last for one call. `credential` keeps the callers of a shared
         service apart; only a hash of it is stored. Sessions that name one `workflow` share its memory.
+        `add_tools` allows "recall" and "find_tools" to join the request, each once it has something to reach.
         """
         wire = wire_for(request, api)
         model = expect(request.get("model") or "", str, "model")
@@ -104,13 +110,15 @@ class Engine:
             raise InvalidInput(f"window: expected a number of tokens above 0, got {window!r}.")
         notes = [expect(note, str, "notes") for note in (notes if isinstance(notes, list | tuple) else [notes])]
         instructions = expect(instructions or "", str, "instructions")
-        key = _key(credential, user, UNNAMED if session is None else _chosen(session))
+        key = key_for(credential, user, session)
         if expect(workflow or "", str, "workflow") and session is None:
             raise InvalidInput("workflow: its memories are shown only in a named session. Pass session= to fit.")
+        if not all(name in ADDABLE for name in add_tools):
+            raise InvalidInput(f"add_tools: expected a list of {' or '.join(ADDABLE)}, got {add_tools!r}.")
         if holder := wire.held_by_provider(request):
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
             return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
-        return self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow))
+        return self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow, add_tools))
 
     async def afit(self, request: Mapping[str, Any], **options: Any) -> Fitted:
         """`fit`, on a worker thread."""
@@ -147,6 +155,11 @@ class Engine:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def key_for(credential: str | None, user: str | None, session: str | None) -> Key:
+    """Whose a call with these arguments is."""
+    return _key(credential, user, UNNAMED if session is None else _chosen(session))
 
 
 def count_tokens(

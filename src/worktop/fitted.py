@@ -22,11 +22,14 @@ class Fitted:
         session: Session | None = None,
         answer: Answer | None = None,
         calibrate: Callable[[int], None] | None = None,
+        added_tools: tuple[str, ...] = (),
     ) -> None:
         self.request = request
         """Ready to send. Messages that did not change are the caller's own objects."""
         self.session = session
         """None if the request passed through."""
+        self.added_tools = added_tools
+        """Those of `add_tools` that are in the request."""
         self._api, self._report, self._answer, self._calibrate = api, report, answer, calibrate
 
     @cached_property

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from worktop import tokens
 from worktop.cache import Cache
-from worktop.errors import InvalidInput, StoreUnavailable
+from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.log.calibrations import Calibrations
 from worktop.log.decide import prior_of, record_of
@@ -19,10 +20,11 @@ from worktop.log.envelope import Envelope, Envelopes
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs, elsewhere
 from worktop.log.match import History, Match, Reader, match
-from worktop.log.records import CallRecord, Choice, Frame
+from worktop.log.records import Added, CallRecord, Choice, Frame
 from worktop.report import report_of
+from worktop.selection.adding import due_after, due_at_once
 from worktop.selection.notes import Selection
-from worktop.selection.ready import Answerer
+from worktop.selection.ready import Answerer, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
 from worktop.session import Reach, Session
@@ -51,6 +53,7 @@ class Call(NamedTuple):
     notes: Sequence[str]
     instructions: str | None
     workflow: str | None
+    add_tools: Sequence[str] = ()
 
 
 @dataclasses.dataclass(slots=True)
@@ -93,7 +96,7 @@ class Fitter:
             log = outcome
         raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
 
-    def _attempt(self, call: Call, read: _Read, log: Log) -> Fitted | Log:
+    def _attempt(self, call: Call, read: _Read, log: Log, added: tuple[str, ...] = ()) -> Fitted | Log:
         """Decide and store. If another worker wrote first, returns the log to try again with."""
         now, target, remarks = self._clock(), log, list[str]()
         found = match(log, read.history, call.wire, now)
@@ -104,13 +107,20 @@ class Fitter:
                 return log
             target = Log(key)
 
+        given, tools = (call, read), read.envelope.tools
+        if added := added or due_at_once(call.add_tools, tools, found, self._settings.max_tools):
+            call, read = self._with_tools(call, read, added)
         envelope, frame, scene = self._set_scene(call, read.envelope, log, found, now, remarks)
+        frame.added = Added(added, tools.digest) if added else None
         prior = prior_of(log, found, frame)
         selection = Selection(self._services, log, scene, prior, call.workflow)
         prior = prior._replace(outdated=prior.outdated or selection.withdrawn())
         notes = application_notes(scene, call.notes)
         staying, closing = _lasting_and_passing(call, scene, notes)
         decided = plan(scene, prior, Extras(selection.front(bool(prior.outdated)), staying, selection.notes, closing))
+        if (due := due_after(call.add_tools, tools, added, frame, decided.pieces)) != added:
+            with suppress(DoesNotFit):  # then this plan has to do without them
+                return self._attempt(*given, log, due)
 
         drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
         for entry in drafts.values():
@@ -122,6 +132,12 @@ class Fitter:
             return target
         selection.learn()
         return self._fitted(call, read, target, record, scene)
+
+    def _with_tools(self, call: Call, read: _Read, names: tuple[str, ...]) -> tuple[Call, _Read]:
+        more = definitions(names, call.wire)
+        request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
+        envelope = self._envelopes.extended(read.envelope, more, (call.wire.api, names))
+        return call._replace(request=request), dataclasses.replace(read, envelope=envelope)
 
     def _set_scene(
         self, call: Call, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
@@ -236,6 +252,7 @@ class Fitter:
                 self._services, self._logs, log.key, epoch, session, branch.entries, tools, call.workflow, scene.room
             ),
             partial(self._calibrations.observe, log, frame, counted) if comparable else None,
+            frame.added.names if frame.added else (),
         )
 
     def counter(self, model: str, wire: Wire) -> tokens.Counter:

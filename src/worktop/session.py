@@ -11,8 +11,9 @@ import msgspec
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.log import Branch, Log
 from worktop.log.logs import UNNAMED, Logs
-from worktop.log.records import Frame, PinRecord, RetractionRecord
-from worktop.stores import Key
+from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, decode
+from worktop.report import Report, report_of
+from worktop.stores import Cursor, Key
 from worktop.window.history import Entry
 from worktop.window.text import well_formed
 from worktop.wire import WIRES, Json, Message
@@ -78,6 +79,15 @@ class Session:
     def handles(self) -> list[str]:
         """Of the current branch's messages, the leading system messages aside."""
         return [entry.handle() for entry in self._entries(self._log())]
+
+    def report(self, call: int) -> Report:
+        """Of an earlier call, by its number from 1."""
+        log = Log(self._key)
+        for body in self._logs.store.read(self._key, Cursor())[1]:
+            log.apply(record := decode(body))
+            if isinstance(record, CallRecord) and log.calls == call and log.head:
+                return report_of(self.id, call, record, log.head)
+        raise NotFound(f"Session {self.id!r} has no call {call}.")
 
     def read(self, handle: str, page: int = 1, size: int = PAGE_SIZE) -> Page:
         """The original text behind a handle, or behind a range such as "#3-#40", in pages of `size` characters."""

@@ -85,6 +85,7 @@ class Envelopes:
             content.read(value[1], wire.system_field or "")
 
         offered = (last.choice.catalogue if last.choice else last.tools) if last else None
+        offered = last.added.given if last and last.added else offered
         return Envelope(
             self._part("system", [system, prompt], last.system if last else None, check_system),
             self._part("tools", request.get("tools") or [], offered, _check_tools),
@@ -95,6 +96,12 @@ class Envelopes:
         """With only the tools at `places`."""
         tools = [envelope.tools.value[at] for at in places]
         return envelope._replace(tools=self._part("chosen tools", tools, last.tools if last else None, _check_tools))
+
+    def extended(self, envelope: Envelope, more: Sequence[Any], key: object) -> Envelope:
+        """With more tools, which `key` stands for."""
+        given = envelope.tools
+        tools = given.derived(key, lambda: self._part("extended tools", [*given.value, *more], None, _check_tools))
+        return envelope._replace(tools=tools)
 
     def _part(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Part:
         for digest in (last, self._latest.get(name)):

@@ -11,7 +11,16 @@ from dataclasses import dataclass, field
 
 from worktop.log import records
 from worktop.log.journal import Journal
-from worktop.log.records import CallRecord, Frame, NewMessage, PinRecord, Record, RetractionRecord, RunRecord
+from worktop.log.records import (
+    CallRecord,
+    Frame,
+    NewMessage,
+    PinRecord,
+    Record,
+    RetractionRecord,
+    RoundsRecord,
+    RunRecord,
+)
 from worktop.stores import Cursor, Key
 from worktop.window.budget import Calibration
 from worktop.window.history import Entry
@@ -76,6 +85,7 @@ class Log:
         self.branches: dict[int, Branch] = {}
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
+        self.rounds: dict[bytes, list[Json]] = {}
         self.pins: set[int] = set()
         self.amendments: list[PinRecord | RetractionRecord] = []
         self.journal: Journal | None = None
@@ -107,6 +117,9 @@ class Log:
         self.bytes += size
         if isinstance(record, CallRecord):
             self._called(record, drafts or {})
+            return
+        if isinstance(record, RoundsRecord):
+            self.rounds[record.reply] = json.loads(record.messages.decode("utf-8", "surrogatepass"))
             return
         if isinstance(record, RunRecord):
             self.journal = self.journal or Journal.after(self.head.entries if self.head else [], record.api)

@@ -31,6 +31,14 @@ class Choice(_Record):
     catalogue_tokens: int
 
 
+class Added(_Record):
+    """The ready tools that were added to a request's own."""
+
+    names: tuple[str, ...]
+    given: bytes
+    """The digest of the request's own."""
+
+
 class Frame(_Record):
     """What surrounds the history in a request. The parts are digests of blobs that the session holds once."""
 
@@ -49,6 +57,7 @@ class Frame(_Record):
     alternate: bool
     markers: bool
     choice: Choice | None = None
+    added: Added | None = None
 
 
 class CallRecord(_Record, tag=0):
@@ -84,6 +93,16 @@ class RetractionRecord(_Record, tag=2):
     correction: str | None
 
 
+class RoundsRecord(_Record, tag=5):
+    """What the gateway and a model exchanged behind one reply to a client."""
+
+    time: float
+    reply: bytes
+    """Also an alias of the session."""
+    messages: bytes
+    """JSON."""
+
+
 class StateChange(_Record):
     key: str
     appended: bool
@@ -111,7 +130,7 @@ class RunRecord(_Record, tag=8):
     """The calls that wait for a person, as JSON. None leaves them as they are."""
 
 
-Record = CallRecord | PinRecord | RetractionRecord | RunRecord
+Record = CallRecord | PinRecord | RetractionRecord | RoundsRecord | RunRecord
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
