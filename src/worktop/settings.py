@@ -82,6 +82,21 @@ class Access(_Section, frozen=True):
         return "Access(...)"  # it holds a secret
 
 
+class Gateway(_Section, frozen=True):
+    upstream: str | None = None
+    """The provider's base URL."""
+    upstream_key: str | None = None
+    """Sent to the provider in place of the caller's credential."""
+    recall: bool = True
+    recall_rounds: Positive = 4
+    observe: bool = False
+    timeout: Duration = 600.0
+    """The longest silence from the provider."""
+
+    def __repr__(self) -> str:
+        return "Gateway(...)"  # it holds a secret
+
+
 class Settings(_Section, frozen=True):
     window: Positive | None = None
     """Default: the model's own."""
@@ -132,6 +147,7 @@ class Settings(_Section, frozen=True):
     cache_mb: Positive = 32
     """Megabytes of stored sessions that the process keeps parsed in memory."""
     access: Access = Access()
+    gateway: Gateway = Gateway()
 
 
 def load_settings(arguments: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> Settings:

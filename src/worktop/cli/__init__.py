@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli import inspect, knowledge, memory, replay, sessions
+from worktop.cli import inspect, knowledge, memory, replay, serve, sessions
 from worktop.cli.output import warn
 from worktop.errors import WorktopError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("replay")(replay.command)
+app.command("serve")(serve.command)
 app.command("inspect")(inspect.command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(knowledge.app, name="knowledge")

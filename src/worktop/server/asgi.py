@@ -34,9 +34,12 @@ class Refusal(WorktopError):
         return json.dumps(envelope).encode()
 
     async def answer(self, scope: Scope, send: Send) -> None:
-        anthropic = scope["path"].startswith("/v1/messages") or bool(header(scope, b"anthropic-version"))
         challenge = [(b"www-authenticate", b"Bearer")] if self.status == 401 else []
-        await respond(send, self.status, [JSON, *challenge], self.body(anthropic))
+        await respond(send, self.status, [JSON, *challenge], self.body(speaks_anthropic(scope)))
+
+
+def speaks_anthropic(scope: Scope) -> bool:
+    return bool(scope["path"].startswith("/v1/messages") or header(scope, b"anthropic-version"))
 
 
 def header(scope: Scope, name: bytes) -> str:

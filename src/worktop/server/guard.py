@@ -10,6 +10,8 @@ from worktop.server.asgi import Refusal, header
 from worktop.server.identity import Verifier
 from worktop.settings import Access
 
+CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+
 
 class Guard:
     """ASGI middleware: `app.add_middleware(Guard, access=engine.settings.access)`.
@@ -75,10 +77,12 @@ class Guard:
 
 def credential(scope: Scope) -> str:
     """The key or token of a request, wherever its SDK puts it."""
-    authorization = header(scope, b"authorization")
-    scheme, _, token = authorization.partition(" ")
-    bearer = token.strip() if scheme.lower() == "bearer" else authorization
-    return bearer or header(scope, b"x-api-key") or header(scope, b"api-key")
+    return next(filter(None, (key_in(scope, name) for name in CREDENTIALS)), "")
+
+
+def key_in(scope: Scope, name: bytes) -> str:
+    value = header(scope, name)
+    return value[7:].strip() if value[:7].lower() == "bearer " else value
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,164 @@
+"""What the gateway says about its work: a log line and metrics for each request, and its report by id."""
+
+import logging
+import os
+import secrets
+import time
+from collections import Counter as Tally
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+
+from worktop.cache import Cache
+from worktop.engine import Engine
+from worktop.errors import NotFound
+from worktop.report import Report
+from worktop.server.identity import Identity
+from worktop.server.turn import Caller
+from worktop.stores import Key
+from worktop.tokens import Api, cached_tokens, input_tokens
+from worktop.wire import Json
+
+REPORT_HEADER = b"x-worktop-report"
+SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
+RECENT_BYTES = 8 * 2**20
+
+logger = logging.getLogger("worktop.gateway")
+
+
+@dataclass(slots=True)
+class Account:
+    """One request of a client. It holds no message text and no credential."""
+
+    api: Api | None
+    """None for the routes that pass through."""
+    identity: Identity | None
+    started: float = field(default_factory=time.perf_counter)
+    id: str = ""
+    owner: Key | None = None
+    model: str = ""
+    status: int = 499
+    """Stays 499 if the client leaves before any answer."""
+    error: str | None = None
+    fit_seconds: float = 0
+    reports: list[Report] = field(default_factory=list)
+    usage: Tally[str] = field(default_factory=Tally)
+    """As the provider reported it, summed over the rounds."""
+    remarks: list[str] = field(default_factory=list)
+
+    def add_usage(self, usage: object) -> None:
+        if self.api and isinstance(usage, dict):
+            written = usage.get("completion_tokens" if self.api == "openai-chat" else "output_tokens")
+            self.usage["input"] += input_tokens(usage, self.api) or 0
+            self.usage["cached"] += cached_tokens(usage, self.api)
+            self.usage["output"] += max(written, 0) if isinstance(written, int) else 0
+
+    def totals(self) -> Json:
+        """Sending everything would have taken one round, so the saving pays for the others."""
+        first = self.reports[0]
+        cost = None if first.price is None else sum(report.cost or 0 for report in self.reports)
+        return {
+            "rounds": len(self.reports),
+            "tokens": sum(report.tokens for report in self.reports),
+            "full_tokens": first.full_tokens,
+            "cost": cost,
+            "saving": None if cost is None else (first.full_cost or 0) - cost,
+            "usage": dict(self.usage),
+        }
+
+
+def report_id(report: Report) -> str:
+    """It names the stored call, so that any worker can explain it."""
+    return f"{quote(report.session, safe='')}.{report.call}" if report.session else secrets.token_hex(12)
+
+
+class Accounts:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._observe = engine, engine.settings.gateway.observe
+        self._recent = Cache[tuple[str, str, str], bytes](RECENT_BYTES)
+        registry = self._registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"worktop_{name}", meaning, labels, registry=registry)
+
+        def seconds(name: str, meaning: str, *buckets: float) -> Histogram:
+            return Histogram(f"worktop_{name}_seconds", meaning, buckets=buckets, registry=registry)
+
+        self._requests = counter("requests", "Requests of clients", "api", "status")
+        self._layers = counter("sent_tokens", "Input tokens after fitting", "layer")
+        self._full = counter("full_tokens", "Input tokens before fitting")
+        self._usage = counter("reported_tokens", "Tokens by the provider's count; input includes cached", "kind")
+        self._cost = counter("cost_usd", "Input cost after fitting")
+        self._rewrites = counter("rewrites", "Rewrites of a window")
+        self._extra = counter("extra_rounds", "Further calls to the provider, for recall or after an overflow")
+        self._saving = Gauge("worktop_saving_usd", "Input cost saved", registry=registry, multiprocess_mode="sum")
+        self._latency = seconds("request", "From a request to its reply's end", 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+        self._fitting = seconds("fit", "Fitting and recall, in one request", 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
+
+    def close(self, account: Account) -> None:
+        took = time.perf_counter() - account.started
+        self._requests.labels(account.api or "other", account.status).inc()
+        totals = account.totals() if account.reports else {}
+        if totals and account.owner:
+            self._measure(account, totals, took)
+            whole = self._explained(account.id, account.reports, account.remarks) | totals
+            body = msgspec.json.encode(whole)
+            self._recent.put((*account.owner[:2], unquote(account.id)), body, len(body) + 400)
+        if logger.isEnabledFor(logging.INFO):
+            logger.info("%s %d", account.id, account.status, extra={"fields": self._line(account, took) | totals})
+
+    def report(self, id: str, caller: Caller) -> bytes:
+        """From this worker's memory, or else from the store, which has the first round and no usage."""
+        if recent := self._recent.get((*caller.key()[:2], id)):
+            return recent
+        session, _, call = id.rpartition(".")
+        if not (session and call.isdecimal() and len(call) < 10):
+            raise NotFound("There is no such report.")
+        report = self._engine.session(session, user=caller.user, credential=caller.credential).report(int(call))
+        return msgspec.json.encode(self._explained(report_id(report), [report], []))
+
+    def metrics(self) -> bytes:
+        if SHARED_METRICS not in os.environ:
+            return generate_latest(self._registry)
+        workers = CollectorRegistry()
+        multiprocess.MultiProcessCollector(workers)  # type: ignore[no-untyped-call]
+        return generate_latest(workers)
+
+    def _explained(self, id: str, reports: list[Report], remarks: list[str]) -> Json:
+        return {"id": id, "observed": self._observe, "reports": reports, "remarks": reports[0].remarks + remarks}
+
+    def _measure(self, account: Account, totals: Json, took: float) -> None:
+        for report in account.reports:
+            for layer, tokens in report.layers.items():
+                if tokens:
+                    self._layers.labels(layer).inc(tokens)
+            if report.rewrite:
+                self._rewrites.inc()
+        for kind, tokens in account.usage.items():
+            self._usage.labels(kind).inc(tokens)
+        self._full.inc(totals["full_tokens"])
+        self._extra.inc(totals["rounds"] - 1)
+        self._cost.inc(totals["cost"] or 0)
+        self._saving.inc(totals["saving"] or 0)
+        self._latency.observe(took)
+        self._fitting.observe(account.fit_seconds)
+
+    def _line(self, account: Account, took: float) -> Json:
+        line = {
+            "report": account.id,
+            "api": account.api,
+            "model": account.model,
+            "status": account.status,
+            "error": account.error,
+            "tenant": account.owner and account.owner.tenant[:12],
+            "user": account.owner and account.owner.user,
+            "role": account.identity and account.identity.role,
+            "tier": account.identity and account.identity.tier,
+            "rewrite": next((report.rewrite for report in account.reports if report.rewrite), None),
+            "observed": self._observe,
+            "ms": round(took * 1000, 1),
+            "fit_ms": round(account.fit_seconds * 1000, 1),
+        }
+        return {"event": "request"} | {name: value for name, value in line.items() if value}

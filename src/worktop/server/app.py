@@ -1,0 +1,76 @@
+"""The gateway as an ASGI app: the guard, then the provider's routes, then the gateway's own."""
+
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from worktop.engine import Engine, count_tokens
+from worktop.errors import InvalidInput, NotFound, StoreError
+from worktop.search.terms import terms
+from worktop.server.accounts import Accounts
+from worktop.server.asgi import Refusal
+from worktop.server.guard import Guard
+from worktop.server.proxy import Proxy, caller_of
+from worktop.server.relay import Services
+from worktop.server.upstream import Upstream
+from worktop.server.windows import Windows
+from worktop.tokens import model_facts
+
+THREADS = 64
+"""At most this many requests are being fitted at once. It matters only while they wait for a store or a model."""
+
+
+def create_app(engine: Engine) -> FastAPI:
+    """Routes and mounts that are added to the app stand behind the same guard. The engine is closed with the app."""
+    settings, accounts = engine.settings, Accounts(engine)
+    upstream, threads = Upstream(settings), ThreadPoolExecutor(THREADS, "worktop")
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with engine, threads:
+            async with upstream:
+                yield
+
+    _warm(engine)
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    services = Services(engine, upstream, Windows(upstream, settings.window), threads)
+    app.add_middleware(Proxy, services=services, accounts=accounts)
+    app.add_middleware(Guard, access=settings.access, public=("/health", "/ready"))
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/ready")
+    def ready(response: Response) -> dict[str, str]:
+        try:
+            engine.store.find("", "", [b"ready"])
+        except StoreError:
+            response.status_code = 503
+            return {"status": "the store is not available"}
+        return {"status": "ok"}
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(accounts.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/reports/{id:path}")
+    def report(id: str, request: Request) -> Response:
+        try:
+            return Response(accounts.report(id, caller_of(request.scope)), media_type="application/json")
+        except (InvalidInput, NotFound):
+            body = Refusal(404, "There is no such report for this caller.").body(anthropic=False)
+            return Response(body, 404, media_type="application/json")
+
+    return app
+
+
+def _warm(engine: Engine) -> None:
+    """Load the price list, the vocabulary and the segmenter now, so that no request waits for them."""
+    model_facts("gpt-4o")
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "warm"}]}
+    count_tokens(request, tokenizer=engine.settings.tokenizer)
+    terms("warm 预热")

@@ -1,0 +1,76 @@
+"""The routes under /v1. They are plain ASGI, since a framework's routing and parsing would cost as much as fitting."""
+
+import asyncio
+import re
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from worktop.server.accounts import Account, Accounts
+from worktop.server.asgi import Refusal, header, read_body
+from worktop.server.guard import CREDENTIALS, key_in
+from worktop.server.relay import Relay, Services
+from worktop.server.turn import Caller
+from worktop.wire import WIRES
+
+FITTED = {
+    "/v1/chat/completions": WIRES["openai-chat"],
+    "/v1/responses": WIRES["openai-responses"],
+    "/v1/messages": WIRES["anthropic"],
+}
+# Users who share the gateway's key share an account, whose files, batches and stored replies are not for all of them.
+_STATELESS_READS = re.compile(r"/v1/models(/.*)?")
+_STATELESS_CALLS = re.compile(
+    r"/v1/(embeddings|moderations|rerank|completions|messages/count_tokens|(responses|chat/completions)/input_tokens)"
+)
+
+
+class Proxy:
+    """ASGI middleware that answers for /v1 and leaves the rest to `app`."""
+
+    def __init__(self, app: ASGIApp, services: Services, accounts: Accounts) -> None:
+        self._app, self._services, self._accounts = app, services, accounts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+            return await self._app(scope, receive, send)
+        wire = FITTED.get(scope["path"].rstrip("/")) if scope["method"] == "POST" else None
+        account = Account(wire.api if wire else None, scope["state"]["identity"])
+        try:
+            if account.identity and not wire and not _stateless(scope):
+                account.status = 403
+                await Refusal(403, "This route is closed while users share the provider's account.").answer(scope, send)
+            elif (body := await read_body(receive)) is not None:
+                relay = Relay(self._services, scope, send, caller_of(scope), account)
+                await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
+        except Exception as error:
+            account.status, account.error = 500, type(error).__name__
+            raise
+        finally:
+            self._accounts.close(account)
+        return None
+
+
+def caller_of(scope: Scope) -> Caller:
+    session = header(scope, b"x-worktop-session") or None
+    if identity := scope["state"]["identity"]:
+        return Caller(None, identity.user, session)
+    keys = dict.fromkeys(key_in(scope, name) for name in CREDENTIALS)  # the provider may go by any of them
+    return Caller("\n".join(filter(None, keys)), header(scope, b"x-worktop-user") or None, session)
+
+
+def _stateless(scope: Scope) -> bool:
+    allowed = {"GET": _STATELESS_READS, "POST": _STATELESS_CALLS}.get(scope["method"])
+    return bool(allowed and allowed.fullmatch(scope["path"]))
+
+
+async def _until_disconnect(work: asyncio.Task[None], receive: Receive) -> None:
+    """Cancelling the work drops its connection to the provider, which then stops generating."""
+    left = asyncio.ensure_future(receive())
+    left.add_done_callback(lambda _: work.cancel())
+    try:
+        await work
+    except asyncio.CancelledError:
+        if not left.done():  # it is the server that is stopping
+            raise
+    finally:
+        left.cancel()

@@ -1,0 +1,176 @@
+"""One request's way through the gateway: to the provider, as often as it takes, and back to the client."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from aiohttp import ClientResponse
+from starlette.types import Scope, Send
+
+from worktop.engine import Engine
+from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
+from worktop.server.accounts import REPORT_HEADER, Account, report_id
+from worktop.server.asgi import Refusal, header, respond
+from worktop.server.turn import Caller, Turn, parse
+from worktop.server.upstream import FAILURES, Upstream, refusal_for, returned
+from worktop.server.windows import UNKNOWN, Windows
+from worktop.wire import Wire
+from worktop.wire.events import dumps, object_in
+from worktop.wire.overflow import overflow_in
+from worktop.wire.replies.base import MALFORMED
+
+T = TypeVar("T")
+
+
+class Services(NamedTuple):
+    engine: Engine
+    upstream: Upstream
+    windows: Windows
+    threads: Executor
+
+
+class Relay:
+    def __init__(self, services: Services, scope: Scope, send: Send, caller: Caller, account: Account) -> None:
+        self._services, self._scope, self._send, self._caller, self._account = services, scope, send, caller, account
+        self._turn: Turn | None = None
+        self._streaming = False
+
+    async def run(self, wire: Wire | None, body: bytes) -> None:
+        """Without a wire format, the request and its reply pass through unread."""
+        try:
+            if wire and (first := await self._prepare(wire, body)):
+                await self._converse(*first)
+            else:
+                await self._pass(body)
+        except (WorktopError, *FAILURES) as error:
+            self._account.error = type(error).__name__
+            await self._refuse(_refusal(error))
+
+    async def _prepare(self, wire: Wire, body: bytes) -> tuple[Turn, bytes] | None:
+        engine, account = self._services.engine, self._account
+        try:
+            if header(self._scope, b"content-encoding") not in ("", "identity"):
+                raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
+            request = parse(body, wire)
+            account.model, account.owner = request.get("model") or "", self._caller.key()
+            window = await self._services.windows.of(account.model, account.owner.tenant, self._scope)
+            turn = Turn(engine, self._caller, wire, request, body, window)
+            sent = await self._on_thread(turn.first)
+        except WorktopError as error:
+            if not engine.settings.gateway.observe:
+                raise
+            account.id, account.error = secrets.token_hex(12), type(error).__name__
+            return None
+        self._turn, account.reports, account.id = turn, turn.reports, report_id(turn.reports[0])
+        if window == UNKNOWN:
+            account.remarks.append("The model's window is not known yet. Give --window, or an overflow will show it.")
+        return turn, sent
+
+    async def _converse(self, turn: Turn, sent: bytes) -> None:
+        reply, account = turn.reply, self._account
+        while True:
+            response, body = await self._round(turn, sent)
+            refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
+            if refused and (overflow := overflow_in(refused)):
+                learn = partial(self._services.windows.learn, account.model, self._caller.key().tenant)
+                if smaller := await self._on_thread(turn.after_overflow, overflow, learn):
+                    account.remarks.append("The provider refused the request as too long, so it was fitted again.")
+                    sent = smaller
+                    continue
+            if response.status != 200 or not (reply.altered and reply.ended) or reply.failed:
+                break
+            if not (following := await self._on_thread(turn.after_round)):
+                break
+            sent = following
+
+        if body is None:
+            await self._write((reply.overflow or b"") + reply.close(), more=False)
+        elif self._streaming:  # a later round failed, and the status has long been sent
+            error = (object_in(body) or {}).get("error")
+            account.error = f"HTTP {response.status}"
+            await self._refuse(Refusal(502, f"The provider answered {response.status} in mid-stream."), error)
+        else:
+            if reply.ended and reply.hidden and (reply.altered or "tools" in reply.body):
+                body = dumps(reply.merged())
+            account.status = response.status
+            await respond(self._send, response.status, self._headers(response), body)
+
+    async def _round(self, turn: Turn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+        """One call to the provider. A stream is relayed as it comes, and leaves no body."""
+        try:
+            async with await self._services.upstream.forward(self._scope, sent) as response:
+                if response.status == 200 and response.content_type == "text/event-stream":
+                    await self._stream(turn, response)
+                    return response, None
+                body = await response.read()
+            if response.status == 200:
+                with suppress(*MALFORMED):
+                    turn.reply.take(object_in(body) or {})
+            return response, body
+        finally:  # a client may leave as soon as it has seen the last event
+            self._account.add_usage(turn.reply.body.get("usage"))
+            turn.observe()
+
+    async def _stream(self, turn: Turn, response: ClientResponse) -> None:
+        if not self._streaming:
+            await self._start(response)
+        while True:
+            chunk = await response.content.readany()
+            if shown := turn.reply.feed(chunk):
+                await self._write(shown)
+            if not chunk:
+                return
+
+    async def _pass(self, body: bytes) -> None:
+        async with await self._services.upstream.forward(self._scope, body) as response:
+            await self._start(response)
+            async for chunk in response.content.iter_any():
+                await self._write(chunk)
+        await self._write(b"", more=False)
+
+    async def _refuse(self, refusal: Refusal, error: Any = None) -> None:
+        if not self._streaming:
+            self._account.status = refusal.status
+            await refusal.answer(self._scope, self._send)
+        elif self._turn:
+            error = error if isinstance(error, dict) else json.loads(refusal.body(anthropic=False))["error"]
+            await self._write(self._turn.reply.failure(error), more=False)
+        # An unread reply is left unfinished, so that the server drops the connection as the provider did.
+
+    async def _start(self, response: ClientResponse) -> None:
+        self._streaming, self._account.status = True, response.status
+        await self._send({"type": "http.response.start", "status": response.status, "headers": self._headers(response)})
+
+    async def _write(self, body: bytes, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+
+    def _headers(self, response: ClientResponse) -> list[tuple[bytes, bytes]]:
+        own = [(REPORT_HEADER, self._account.id.encode())] if self._account.id else []
+        return returned(response.raw_headers) + own
+
+    async def _on_thread(self, step: Callable[..., T], *arguments: Any) -> T:
+        start = time.perf_counter()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._services.threads, step, *arguments)
+        finally:
+            self._account.fit_seconds += time.perf_counter() - start
+
+
+def _refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, DoesNotFit):
+        return Refusal(400, str(error), "context_length_exceeded")
+    if isinstance(error, InvalidInput):
+        return Refusal(400, str(error))
+    if isinstance(error, StoreUnavailable):  # a store's message names its address
+        return Refusal(503, "The store is not available. Try again.")
+    if isinstance(error, WorktopError):
+        return Refusal(500, f"The request could not be fitted ({type(error).__name__}).")
+    return refusal_for(error)

@@ -1,0 +1,171 @@
+"""What to send for one request of a client: first, after an overflow, and after a call to a hidden tool.
+
+This is the gateway's synchronous half. Its steps use the store and may be slow, so they run on worker threads.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from worktop.engine import Engine, key_for
+from worktop.errors import DoesNotFit, InvalidInput, LimitExceeded
+from worktop.fitted import Fitted
+from worktop.report import Report
+from worktop.selection.adding import ADDABLE
+from worktop.stores import Key
+from worktop.wire import Json, Result, Wire
+from worktop.wire.base import expect
+from worktop.wire.events import dumps, loads
+from worktop.wire.message import MAX_DEPTH, deeper_than
+from worktop.wire.overflow import Overflow
+from worktop.wire.replies import REPLIES
+
+LAST_RESULT = "\n\n[That was the last look-up. Answer with what you have.]"
+GUESS = 0.6
+"""The share of a refused request that is tried next, when the provider's numbers do not say what would fit."""
+
+
+class Caller(NamedTuple):
+    credential: str | None
+    user: str | None
+    session: str | None
+
+    def key(self) -> Key:
+        return key_for(self.credential, self.user, self.session)
+
+
+def parse(body: bytes, wire: Wire) -> Json:
+    """The engine checks the nesting of the history and the tools, and only of what is new in them."""
+    try:
+        request = expect(loads(body), dict, "the body")
+    except RecursionError:
+        raise LimitExceeded(f"The body is nested more than {MAX_DEPTH} levels deep.") from None
+    except ValueError as error:
+        raise InvalidInput(f"The body is not a JSON object: {error}") from None
+    if deeper_than([value for name, value in request.items() if name not in (wire.field, "tools")], MAX_DEPTH):
+        raise LimitExceeded(f"The body is nested more than {MAX_DEPTH} levels deep.")
+    if len(expect(request.get("model") or "", str, "model")) > 1000:
+        raise LimitExceeded("model: the name is over the limit of 1,000 characters.")
+    return request
+
+
+class Turn:
+    def __init__(self, engine: Engine, caller: Caller, wire: Wire, request: Json, body: bytes, window: int) -> None:
+        self._engine, self._settings, self._caller, self._wire = engine, engine.settings.gateway, caller, wire
+        self._original, self._body, self._window = request, body, window
+        self._request, self._history = request, b""
+        self._hides = self._settings.recall and not self._settings.observe
+        self._allowed: tuple[str, ...] = ()
+        """The tools that the engine may add."""
+        self._rounds: list[Json] = []
+        """The hidden rounds so far, as messages."""
+        self._fitted: Fitted | None = None
+        self._faithful = True
+        """Whether what was sent is what was fitted."""
+        self.reply = REPLIES[wire.api](request)
+        self.reports: list[Report] = []
+        """One for each request that was sent."""
+        self.overflowed = False
+
+    def first(self) -> bytes:
+        wire, request, tools = self._wire, self._request, self._original.get("tools")
+        if isinstance(shown := request.get("previous_response_id"), str):
+            last, owed = self._engine.rounds.sequel(self._caller.key(), shown)
+            self._request = request | {"previous_response_id": last}
+            if owed:
+                self._request[wire.field] = [*owed, *wire.items(request)]
+        elif self._hides and tools and isinstance(tools, list) and not wire.held_by_provider(request):
+            system, items = wire.split(request)
+            restored, self._history = self._engine.rounds.restore(self._caller.key(), wire, items, len(system))
+            if restored != items:
+                self._request = request | {wire.field: system + restored}
+            if _leaves_it_to_the_model(request) and not (items and wire.view(items[-1]).role == "assistant"):
+                self._allowed = ADDABLE
+        return self._fit()
+
+    def after_overflow(self, overflow: Overflow, learn: Callable[[int], None]) -> bytes | None:
+        """A smaller request, once. None if the provider's error has to stand."""
+        if self.overflowed or self._settings.observe or not self._fitted or not self._fitted.report.call:
+            return None
+        self.overflowed, report = True, self._fitted.report
+        guess = int(report.tokens * GUESS) + report.reserve
+        self._window = limit = min(overflow.window or guess, self._window)
+        if overflow.window:
+            learn(limit)
+        if overflow.tokens:
+            self._fitted.observe({"input_tokens": overflow.tokens, "prompt_tokens": overflow.tokens})
+        if overflow.tokens and overflow.tokens > report.tokens:  # one report moves the calibration only part way
+            self._window = report.reserve + (limit - report.reserve) * report.tokens // overflow.tokens
+        if self._window >= report.tokens + report.reserve:  # by our count it fitted, so that is far out
+            self._window = guess
+        try:
+            body = self._fit()
+        except (DoesNotFit, InvalidInput):
+            return None
+        if not overflow.window:
+            learn(limit)
+        return body
+
+    def observe(self) -> None:
+        if self._fitted and self._faithful:
+            self._fitted.observe(self.reply.body.get("usage"))
+
+    def after_round(self) -> bytes | None:
+        """Answer the hidden calls of a round. Returns the next request, or None once the client is to be answered."""
+        reply, fitted = self.reply, self._fitted
+        assert fitted
+        calls, left = reply.calls(), self._settings.recall_rounds - len(reply.rounds)
+        hidden = [call for call in calls if call.name in reply.hidden]
+        goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and not reply.cut_short
+        ending = LAST_RESULT if goes_on and left == 1 else ""
+        results = reply.results([Result(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
+        self._rounds += [*reply.messages(reply.body), *results]
+        if goes_on:
+            reply.rounds.append(reply.body)
+            return self._fit()
+        rounds, owner, session = self._engine.rounds, self._caller.key(), fitted.report.session or ""
+        if hidden or reply.rounds:
+            rounds.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
+        if self._wire.api == "openai-responses" and self._original.get("store") is not False:
+            last = str(reply.body.get("id"))
+            rounds.keep_sequel(owner, session, reply.streamed_id or last, last, results)
+        return None
+
+    def _fit(self) -> bytes:
+        wire, request = self._wire, self._request
+        if self._rounds:
+            request = request | {wire.field: [*wire.items(request), *self._rounds]}
+        credential, user, session = self._caller
+        fitted = self._engine.fit(
+            request,
+            api=wire.api,
+            credential=credential,
+            user=user,
+            session=session,
+            window=self._window,
+            add_tools=self._allowed,
+        )
+        self._fitted, sent = fitted, fitted.request
+        self.reports.append(fitted.report)
+        self.reply.begin()
+        self.reply.hidden = fitted.added_tools
+        if len(self.reply.rounds) == self._settings.recall_rounds:
+            sent = sent | {"tool_choice": self.reply.no_tools}
+        if sent == self._original:
+            return self._body
+        self._faithful = not self._settings.observe
+        return dumps(sent) if self._faithful else self._body
+
+
+def _leaves_it_to_the_model(request: Json) -> bool:
+    """Whether the reply may be a call to any tool, with one answer expected, now and in no set form."""
+    choice = request.get("tool_choice") or "auto"
+    formats = [request.get("response_format"), request.get("output_format")]
+    formats += [
+        holder.get("format") for name in ("text", "output_config") if isinstance(holder := request.get(name), dict)
+    ]
+    return (
+        (choice.get("type") if isinstance(choice, dict) else choice) == "auto"
+        and all(form in (None, {"type": "text"}) for form in formats)
+        and request.get("n") in (None, 1)
+        and not request.get("background")
+    )

@@ -1,0 +1,62 @@
+"""The window of each model: as set, as listed, as the provider says, or as an overflow showed it to be."""
+
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import anyio
+from starlette.types import Scope
+
+from worktop.cache import Cache
+from worktop.server.upstream import FAILURES, Upstream
+from worktop.tokens import model_facts
+from worktop.wire.events import object_in
+
+UNKNOWN = 1_000_000
+"""Assumed until an overflow says otherwise."""
+TRUSTED_SECONDS = 3600  # a local server may come back with another window
+ASKING_SECONDS = 3
+
+# As vLLM, Anthropic, OpenRouter, Groq and Mistral name it.
+_FIELDS = ("max_model_len", "max_input_tokens", "context_length", "context_window", "max_context_length")
+
+
+class _Learnt(NamedTuple):
+    window: int
+    until: float
+
+
+class Windows:
+    """What is learnt holds for one caller, since accounts differ and a request can provoke an overflow."""
+
+    def __init__(self, upstream: Upstream, fixed: int | None) -> None:
+        self._upstream, self._fixed = upstream, fixed
+        self._learnt = Cache[tuple[str, str], _Learnt](4096)
+
+    async def of(self, model: str, tenant: str, scope: Scope) -> int:
+        if (learnt := self._learnt.get((tenant, model))) and time.monotonic() < learnt.until:
+            return learnt.window
+        if window := self._fixed or model_facts(model).window:
+            return window
+        window = await self._ask(model, scope) or UNKNOWN
+        self.learn(model, tenant, window)
+        return window
+
+    def learn(self, model: str, tenant: str, window: int) -> None:
+        self._learnt.put((tenant, model), _Learnt(window, time.monotonic() + TRUSTED_SECONDS))
+
+    async def _ask(self, model: str, scope: Scope) -> int | None:
+        base = self._upstream.base
+        with anyio.move_on_after(ASKING_SECONDS), suppress(*FAILURES, LookupError, TypeError, AttributeError):
+            listed = (await self._get(f"{base}/models", scope))["data"]
+            entry: Any = next((one for one in listed if one["id"] == model), listed[0] if len(listed) == 1 else {})
+            sizes = [entry.get(field) for field in _FIELDS]
+            if entry.get("owned_by") == "llamacpp":  # it lists the window of training, and serves another
+                props = await self._get(f"{base.removesuffix('/v1')}/props", scope)
+                sizes = [props["default_generation_settings"]["n_ctx"]]
+            return next((size for size in sizes if type(size) is int and size > 0), None)
+        return None
+
+    async def _get(self, url: str, scope: Scope) -> Any:
+        async with await self._upstream.call("GET", url, scope) as response:
+            return object_in(await response.read())
