@@ -9,7 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypedDict, Unpack
 
-from worktop.agent import bridge
+from worktop.agent import bridge, ready
 from worktop.agent.acting import approvals_in
 from worktop.agent.asking import schema_of
 from worktop.agent.calls import Middleware
@@ -40,8 +40,9 @@ class Scope(TypedDict, total=False):
 class Agent:
     """Calls the model, runs the tools that it asks for, and repeats. One agent serves many sessions at once.
 
-    `state` gives keys their merge rules. A run holds its session for `lease` seconds at a time, which is how long a
-    crash blocks it, and waits up to `wait` seconds for its turn.
+    `ready_tools` names the engine's own tools to offer. `state` gives keys their merge rules. A run holds its
+    session for `lease` seconds at a time, which is how long a crash blocks it, and waits up to `wait` seconds for its
+    turn.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Agent:
         api_key: str | None = None,
         system: str = "",
         tools: Iterable[Tool | Callable[..., Any]] = (),
+        ready_tools: Iterable[str] | None = None,
         middleware: Iterable[Middleware] = (),
         engine: Engine | None = None,
         output: Any = None,
@@ -70,6 +72,9 @@ class Agent:
         if stray := [one for one in self.middleware if not isinstance(one, Middleware)]:
             raise SettingsError(f"middleware: {stray[0]!r} needs a decorator, such as @before_model or @wrap_model.")
         self.tools = _by_name([*tools, *(extra for one in self.middleware for extra in one.tools)])
+        if ready_tools is None:
+            ready_tools = ready.usual(list(self.tools), engine.settings.max_tools if engine else None)
+        self.tools = _by_name([*self.tools.values(), *map(ready.ready_tool, ready_tools)])
         if missing := {name for one in self.middleware for name in one.needs} - self.tools.keys():
             raise SettingsError(f"middleware: it names {', '.join(sorted(missing))}, which the agent has no tool for.")
         self.state = {key: rule for one in self.middleware for key, rule in one.state.items()} | dict(state or {})

@@ -12,8 +12,6 @@ from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on
-from worktop.fitted import Fitted
-from worktop.report import Report
 from worktop.wire import Json
 
 
@@ -25,9 +23,7 @@ class Asking:
     ) -> None:
         self._run, self._api, self._emit = run, api, emit
         self.streamed = ""
-        self.reports: list[Report] = []
         self.sent: ModelCall | None = None
-        self.fitted: Fitted | None = None
         self._chain = bridge.chain([one.wrap_model for one in middleware if one.wrap_model], self._send, Reply)
 
     async def ask(self, call: ModelCall) -> Reply:
@@ -66,6 +62,7 @@ class Asking:
             _with_options({"model": model.name} | request, {**model.options, **call.options}),
             session=run.session,
             user=run.user,
+            workflow=run.workflow,
             api=model.api,
             notes=call.notes,
             instructions=call.instructions,
@@ -76,9 +73,9 @@ class Asking:
         self.reset()
         reply = await model.complete(fitted.request, call.on_text)
         fitted.observe(reply.usage)
-        run.spend(spent_on(model, reply, fitted.report.tokens))
-        self.reports.append(fitted.report)
-        self.sent, self.fitted = call, fitted
+        run.spend(spent_on(model, reply, lambda: fitted.report.tokens))
+        run.fitted.append(fitted)
+        self.sent = call
         return reply
 
 

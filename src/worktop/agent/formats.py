@@ -1,4 +1,4 @@
-"""Writing each wire format: requests, tool definitions, replies and results. `worktop.wire` reads them."""
+"""Writing each wire format: requests, replies and results. `worktop.wire` reads them."""
 
 import json
 from collections.abc import Sequence
@@ -32,15 +32,6 @@ def request(api: str, system: str, messages: Sequence[Json], tools: list[Json], 
     # The history is ours to keep. Later GPT models do not cache `instructions`, so the prompt is a message.
     body |= {"store": False, "include": ["reasoning.encrypted_content"]}
     return body | {"input": [{"role": "developer", "content": system}, *messages] if system else messages}
-
-
-def definition(api: str, name: str, description: str, schema: Json) -> Json:
-    named = {"name": name, "description": description}
-    if api == ANTHROPIC:
-        return named | {"input_schema": schema}
-    if api == CHAT:
-        return {"type": "function", "function": named | {"parameters": schema}}
-    return {"type": "function", **named, "parameters": schema, "strict": False}
 
 
 def reply(api: str, text: str, calls: Sequence[Call] = ()) -> list[Json]:

@@ -130,6 +130,4 @@ class Loop:
 
     def result(self, text: str, approvals: list[Approval] | None = None) -> Result:
         run = self.run
-        return Result(
-            text, run.session, self.output, approvals or [], run.state, run.usage, run.results, self.asking.reports
-        )
+        return Result(text, run.session, self.output, approvals or [], run.state, run.usage, run.results, run.fitted)

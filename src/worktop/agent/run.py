@@ -15,6 +15,7 @@ from worktop.agent.models import Model, Reply
 from worktop.agent.usage import Usage, spent_on
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
+from worktop.fitted import Fitted
 from worktop.log.records import StateChange
 from worktop.log.turn import Turn
 from worktop.report import Report
@@ -22,6 +23,7 @@ from worktop.wire import Json
 
 if TYPE_CHECKING:
     from worktop.agent.calls import ToolCall, ToolResult
+    from worktop.memory import Memories
 
 Merge = Literal["replace", "append"] | Callable[[Any, Any], Any]
 """How a new value joins a key of the state. A function takes the old value, or None, and the new one."""
@@ -70,11 +72,17 @@ class Run:
     """The tool calls that have finished in this run, step by step in the order asked."""
     scratch: dict[Any, Any] = field(default_factory=dict, repr=False)
     """For a middleware's own notes about this run. It is not stored."""
+    fitted: list[Fitted] = field(default_factory=list, repr=False)
+    """What the engine made of each model call."""
     _spent: Counter[str] = field(default_factory=Counter, repr=False)
 
     @property
     def state(self) -> Mapping[str, Any]:
         return _State(self._turn)
+
+    @property
+    def memory(self) -> Memories:
+        return self.engine.memory.of(self.user, session=self.session, workflow=self.workflow)
 
     @property
     def messages(self) -> Sequence[Json]:
@@ -122,7 +130,7 @@ class Run:
         request = formats.request(model.api, "", [{"role": "user", "content": prompt}], [], None)
         limit = {"max_tokens": 1024} if model.api == "anthropic" else {}
         reply = await model.complete({"model": model.name} | limit | request | model.options)
-        self.spend(spent_on(model, reply, len(prompt.encode(errors="replace")) // 4))
+        self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
         return reply.text
 
 
@@ -180,8 +188,12 @@ class Result:
     state: Mapping[str, Any] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     calls: Sequence[tuple[ToolCall, ToolResult]] = ()
-    reports: Sequence[Report] = ()
-    """One for each model call."""
+    _fitted: Sequence[Fitted] = field(default=(), repr=False)
+
+    @property
+    def reports(self) -> list[Report]:
+        """One for each model call."""
+        return [fitted.report for fitted in self._fitted]
 
 
 @dataclass(frozen=True, slots=True)

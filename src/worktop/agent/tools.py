@@ -13,10 +13,9 @@ import pydantic
 import pydantic_core
 from pydantic.json_schema import GenerateJsonSchema
 
-from worktop.agent import formats
 from worktop.agent.run import Run, RunView
 from worktop.errors import SettingsError, WorktopError
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 
 Allow = Callable[[RunView], object]
 
@@ -55,7 +54,7 @@ class Tool:
 
     def definition(self, api: str) -> Json:
         if api not in self._definitions:
-            self._definitions[api] = formats.definition(api, self.name, self.description, self.schema)
+            self._definitions[api] = WIRES[api].tool(self.name, self.description, self.schema)
         return self._definitions[api]
 
     def allowed(self, run: RunView) -> bool:

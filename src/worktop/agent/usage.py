@@ -1,6 +1,6 @@
 """What a run or a session has spent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from worktop import tokens
@@ -36,10 +36,10 @@ def prices(model: Model) -> tuple[float, float] | None:
     return None if facts.input_price is None else (facts.input_price, facts.output_price or 0)
 
 
-def spent_on(model: Model, reply: Reply, counted: int) -> Mapping[str, int]:
-    """By the provider's own figures. Where it gives none, `counted` stands for the input, and length for the output."""
+def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[str, int]:
+    """By the provider's own figures. Where it gives none, `count()` stands for the input, and length for the output."""
     usage, facts = reply.usage, tokens.model_facts(model.name)
-    read = tokens.input_tokens(usage, model.api) or counted
+    read = tokens.input_tokens(usage, model.api) or count()
     written = usage.get("completion_tokens") or usage.get("output_tokens")
     written = written or len(str(reply.messages).encode(errors="replace")) // 4
     cached, stored = tokens.cached_tokens(usage, model.api), usage.get("cache_creation_input_tokens") or 0

@@ -1,0 +1,46 @@
+"""Prompts that vary. They close the request instead of changing the system prompt, so the cache holds."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from worktop.agent import bridge
+from worktop.agent.calls import AskModel, Middleware, ModelCall
+from worktop.agent.models import Reply
+from worktop.agent.run import RunView
+
+
+def dynamic_prompt(write: Callable[[RunView], Any]) -> Middleware:
+    """Instructions for each call from `write(run)`, which is plain or async and may return None."""
+
+    async def wrap_model(call: ModelCall, proceed: AskModel) -> Reply:
+        return await proceed(call.instruct(await bridge.invoke(write, call.run)))
+
+    return Middleware(wrap_model=wrap_model)
+
+
+def prompt_by(key: str, texts: Mapping[Any, str]) -> Middleware:
+    """The text for this request's value of a context key, such as "role" or "tier"."""
+
+    async def write(run: RunView) -> str | None:
+        return texts.get(run.context.get(key))
+
+    return dynamic_prompt(write)
+
+
+def prompt_by_preference(attribute: str, texts: Mapping[str, str]) -> Middleware:
+    """The text for the value that the user's memory holds for an attribute."""
+
+    def write(run: RunView) -> str | None:
+        values = [fact.value for fact in run.memory.list() if fact.attribute == attribute]
+        return texts.get(values[-1]) if values else None
+
+    return dynamic_prompt(write)
+
+
+def prompt_by_length(messages: int, text: str) -> Middleware:
+    """A text for conversations of more than so many messages."""
+
+    async def write(run: RunView) -> str | None:
+        return text if len(run.messages) > messages else None
+
+    return dynamic_prompt(write)
