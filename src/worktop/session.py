@@ -16,7 +16,7 @@ from worktop.report import Report, report_of
 from worktop.stores import Cursor, Key
 from worktop.window.history import Entry
 from worktop.window.text import well_formed
-from worktop.wire import WIRES, Json, Message
+from worktop.wire import WIRES, Json, Message, View
 from worktop.wire.base import expect
 
 PAGE_SIZE = 8_000  # characters
@@ -69,6 +69,13 @@ class Session:
             branch = self._branch(log)
             system = json.loads(log.blobs[branch.frame.system])[0] if branch else []
             return [*system, *copy.deepcopy([entry.original.raw for entry in self._entries(log)])]
+
+    def exists(self) -> bool:
+        return self._log().cursor.length > 0
+
+    def views(self) -> list[View]:
+        """The current branch in no provider's format: roles, texts, calls and results, less what was retracted."""
+        return [entry.view for entry in self._entries(self._log())]
 
     def state(self) -> Json:
         """What an agent's tools and hooks have stored."""
