@@ -20,6 +20,7 @@ lint: $(UV)
 # The peers are laid over .venv for this run only, so they stay out of the lock file and the tests.
 bench: $(UV)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py
+	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/agent.py
 	$(RUN) python benchmarks/inspector.py
 
 $(UV):

@@ -11,6 +11,7 @@ from statistics import median
 
 # Set before any peer is imported.
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", OTEL_SDK_DISABLED="true")
+os.environ.update(PYDANTIC_AI_NO_BANNER="1")
 
 SYSTEM = "You are the support agent of an online shop. Answer from the tools' results."
 GOODS = ("kettle", "desk lamp", "rain jacket", "keyboard", "保温杯", "双肩包", "台灯", "跑鞋")
