@@ -1,14 +1,16 @@
 """The loop against the strict provider, through the real SDKs."""
 
 import asyncio
+import json
 
+import httpx2
+import openai
 import pydantic
 import pytest
 
 from support import APIS, CHAT, CLAUDE, RESPONSES, Failure, Provider, Reply, ToolCall, blocks, history, words
 from worktop import Agent, Engine, RunFailed, tool
 from worktop.agent import Model, wrap_model
-from worktop.agent.streams import chat_reply
 
 NAMES = {CHAT: "openai:deepseek-chat", RESPONSES: "openai-responses:gpt-6.3-astra", CLAUDE: "anthropic:claude-opus-5-6"}
 
@@ -95,22 +97,28 @@ def test_a_failed_call_stores_nothing_so_that_a_retry_is_not_doubled(engine):
     assert [message["content"] for message in engine.session("s").messages()] == ["Be brief.", "Hi", "Hello"]
 
 
-def test_chat_streams_without_an_index_or_an_end():
-    def call(**fields):
-        return {"choices": [{"delta": {"tool_calls": [fields]}}]}
+def served(body, kind):
+    """A model whose server gives this answer, through the real SDK."""
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, text=body, headers={"content-type": kind}))
+    return Model(
+        "openai:m", client=openai.AsyncOpenAI(api_key="-", http_client=httpx2.AsyncClient(transport=transport))
+    )
 
-    async def feed(*chunks):
-        for chunk in chunks:
-            yield chunk
 
-    chunks = [
-        call(id="a", function={"name": "f", "arguments": '{"x"'}, extra_content={"google": {"thought_signature": "S"}}),
-        call(function={"arguments": ":1}"}),
-        call(id="b", function={"name": "f", "arguments": "{}"}),
-    ]
-    body = asyncio.run(chat_reply(feed(*chunks, {"choices": [{"finish_reason": "stop"}]}), print))
-    first, second = body["choices"][0]["message"]["tool_calls"]
-    assert (first["function"]["arguments"], second["id"]) == ('{"x":1}', "b")
-    assert first["extra_content"] == {"google": {"thought_signature": "S"}}
-    with pytest.raises(RunFailed, match="ended before"):
-        asyncio.run(chat_reply(feed(call(id="a")), print))
+def test_odd_streams_and_answers():
+    def stream(*deltas, finish=None):
+        choices = [*({"delta": delta} for delta in deltas), {"finish_reason": finish}]
+        return served("".join(f"data: {json.dumps({'choices': [one]})}\n\n" for one in choices), "text/event-stream")
+
+    signed = {"function": {"name": "f", "arguments": '{"x"'}, "extra_content": {"google": {"thought_signature": "S"}}}
+    deltas = [{"tool_calls": [call]} for call in (signed, {"function": {"arguments": ":1}"}})]
+    reply = asyncio.run(stream(*deltas, finish="stop").complete({}, print))
+    assert reply.calls[0].id and reply.calls[0].arguments == '{"x":1}'
+    assert reply.messages[0]["tool_calls"][0]["extra_content"] == signed["extra_content"]
+    for model, on_text, message in (
+        (stream({"content": "Half"}), print, "ended before"),
+        (served("<html>", "text/html"), None, "base_url"),
+        (served('{"error": "busy"}', "application/json"), None, "busy"),
+    ):
+        with pytest.raises(RunFailed, match=message):
+            asyncio.run(model.complete({}, on_text))

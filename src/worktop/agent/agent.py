@@ -20,6 +20,7 @@ from worktop.agent.tools import Tool, tool
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
 from worktop.log.turn import Turn
+from worktop.wire import content
 
 Decisions = Mapping[str, Decision | str]
 """By the approval's id. "approve" and "reject" stand for those decisions."""
@@ -195,6 +196,7 @@ def _by_name(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
 def _checked(input: Input) -> Input:
     if not isinstance(input, str | list) or not (input.strip() if isinstance(input, str) else input):
         raise InvalidInput("input: expected the user's message, as text or a list of content parts, and not empty.")
+    content.read(input, "input")
     return input
 
 

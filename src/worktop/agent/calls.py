@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from worktop.agent.models import Model, Reply
+from worktop.agent.models import Model, OnText, Reply
 from worktop.agent.run import Decision, Merge, Run, RunView
-from worktop.agent.streams import OnText
 from worktop.agent.tools import Tool
 from worktop.errors import InvalidInput
 from worktop.wire import Json

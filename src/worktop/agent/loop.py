@@ -50,6 +50,8 @@ class Loop:
             self.turn.add([{"role": "user", "content": self.run.input}])
         elif decisions is None and not (jump and jump.to == "end"):
             raise InvalidInput('A hook that drops the input must also return Jump("end").')
+        if self.acting.calls and jump and jump.to == "tools":  # a resumed run is there already
+            jump = None
 
         for _ in range(self.agent.max_steps):
             if jump is None or jump.to == "model":
@@ -98,10 +100,10 @@ class Loop:
             return None
         if jump and jump.to == "end" and (jump.text or run.reply is None or run.reply.calls):
             run.reply = Reply.of(jump.text or (run.reply.text if run.reply else ""))
-        elif jump and jump.to == "tools" and jump.calls and not self.acting.calls:
+        elif jump and jump.to == "tools" and jump.calls:
             run.reply, self.offered = Reply.of(jump.text, jump.calls), self.agent.tools
         elif run.reply is None:
-            raise InvalidInput('Jump("tools") needs a reply to take calls from, or calls= and no others still open.')
+            raise InvalidInput('Jump("tools") needs calls=, since there is no reply to take them from.')
         return run.reply
 
     def check_output(self, reply: Reply, jump: Jump | None) -> Jump | None:

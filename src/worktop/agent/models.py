@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 
 from worktop import tokens
 from worktop.agent import formats
-from worktop.agent.streams import OnText, chat_reply, responses_reply
 from worktop.errors import RunFailed, SettingsError
-from worktop.wire import WIRES, Call, Form, Json, View
+from worktop.wire import WIRES, Call, Form, Json, View, content, replies
+
+OnText = Callable[[str], None]
 
 APIS: dict[str, tokens.Api] = {
     "openai": "openai-chat",
@@ -97,17 +98,19 @@ class Model:
         """Send a whole request body. With `on_text`, the reply is streamed to it."""
         if self.api == "anthropic":
             return await self._anthropic(request, on_text)
-        body = await self._openai(request, on_text)
-        if self.api == "openai-responses":
-            if body.get("error") or body.get("output") is None:
-                raise RunFailed(f"{self.name} gave no reply: {body.get('error')}")
-            return Reply(self.api, body["output"], body.get("usage") or {})
-        if not body.get("choices"):
+        reader = replies.REPLIES[self.api](request)
+        await self._openai(reader, request, on_text)
+        body = reader.body
+        if not reader.ended:
+            raise RunFailed("The model's stream ended before its reply did.")
+        if not isinstance(body, dict):
+            raise RunFailed(f"The answer of {self.name} is not JSON. Check base_url, which mostly ends in /v1.")
+        if body.get("error") or not (body.get("choices") or isinstance(body.get("output"), list)):
             raise RunFailed(f"{self.name} gave no reply: {body.get('error')}")
-        return Reply(self.api, [_resendable(body["choices"][0]["message"])], body.get("usage") or {})
+        return Reply(self.api, list(map(_mended, reader.messages(body))), reader.usage() or {})
 
-    async def _openai(self, request: Json, on_text: OnText | None) -> Json:
-        # `create` would walk the whole history to check its types, and drop nothing that `fit` has not checked.
+    async def _openai(self, reader: replies.Reply, request: Json, on_text: OnText | None) -> None:
+        # `create` would walk the whole history to check its types, which `fit` has done already.
         from openai import AsyncStream
 
         chat = self.api == "openai-chat"
@@ -115,14 +118,17 @@ class Model:
         if chat and request.get("tools") and "deepseek" in self.name.lower():
             request = request | {"messages": list(map(_with_reasoning, request["messages"]))}
         if on_text is None:
-            body = await self._client().post(path, body=request, cast_to=object)
-            if not isinstance(body, dict):
-                raise RunFailed(f"The answer from {self.name} is not JSON. Check base_url, which mostly ends in /v1.")
-            return body
+            return reader.take(await self._client().post(path, body=request, cast_to=object))
         request = ({"stream_options": {"include_usage": True}} if chat else {}) | request | {"stream": True}
         opened = self._client().post(path, body=request, cast_to=object, stream=True, stream_cls=AsyncStream[object])
         async with await opened as events:
-            return await (chat_reply if chat else responses_reply)(events, on_text)
+            async for event in events:
+                if event.get("type") == "error":
+                    raise RunFailed(f"{self.name} gave no reply: {event.get('message')}")
+                reader.add(event)
+                if text := _text_in(event):
+                    on_text(text)
+        return None
 
     async def _anthropic(self, request: Json, on_text: OnText | None) -> Reply:
         client = self._client()
@@ -136,11 +142,11 @@ class Model:
                 message = await stream.get_final_message()
             if message.stop_reason is None:
                 raise RunFailed("The model's stream ended before its reply did.")
-        content = [
+        blocks = [
             block.model_dump(mode="json", exclude_none=True, exclude=getattr(block, "__api_exclude__", None))
             for block in message.content
         ]
-        return Reply(self.api, [{"role": "assistant", "content": content}], message.usage.model_dump())
+        return Reply(self.api, [{"role": "assistant", "content": blocks}], message.usage.model_dump())
 
     def _client(self) -> Any:
         """Connections belong to a loop, so each loop has a client."""
@@ -165,12 +171,18 @@ class Model:
         return AsyncOpenAI(api_key=key, base_url=self._base_url)
 
 
-def _resendable(message: Json) -> Json:
-    """Servers send nulls and empty lists that they refuse to take back, and some leave out a call's id."""
-    kept = {name: value for name, value in message.items() if value not in (None, [])}
-    if "tool_calls" in kept:
-        kept["tool_calls"] = [call | {"id": call.get("id") or _call_id()} for call in kept["tool_calls"]]
-    return {"role": "assistant", "content": kept.get("refusal")} | kept
+def _text_in(event: Json) -> str:
+    if event.get("type") == "response.output_text.delta":
+        return str(event["delta"])
+    delta = next((choice.get("delta") for choice in event.get("choices") or () if not choice.get("index")), None)
+    return content.read((delta or {}).get("content"), "content")[0]
+
+
+def _mended(message: Json) -> Json:
+    """Some servers leave out a call's id. A refusal is the reply's text."""
+    if calls := message.get("tool_calls"):
+        return message | {"tool_calls": [call | {"id": call.get("id") or _call_id()} for call in calls]}
+    return message | {"content": message["refusal"]} if message.get("refusal") else message
 
 
 def _with_reasoning(message: Json) -> Json:

@@ -4,8 +4,7 @@ from collections import deque
 from typing import Any
 
 from worktop.agent import formats
-from worktop.agent.models import Model, Reply
-from worktop.agent.streams import OnText
+from worktop.agent.models import Model, OnText, Reply
 from worktop.errors import RunFailed
 from worktop.wire import Json
 
@@ -37,6 +36,7 @@ class ScriptedModel(Model):
             raise step
         if not isinstance(step, Reply):
             step = Reply.of(step) if isinstance(step, str) else Reply.of("", step if isinstance(step, list) else [step])
-        for at in range(0, len(step.text), FRAGMENT) if on_text else ():
-            on_text(step.text[at : at + FRAGMENT])  # type: ignore[misc]
+        if on_text:
+            for at in range(0, len(step.text), FRAGMENT):
+                on_text(step.text[at : at + FRAGMENT])
         return Reply(self.api, list(formats.translate(step.messages, step.api, self.api)), step.usage)

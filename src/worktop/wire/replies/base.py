@@ -46,6 +46,10 @@ class Reply(ABC):
         """What the client is to see now. An empty chunk ends the round."""
         return b"".join(map(self._relayed, self._splitter.feed(chunk)))
 
+    def add(self, data: Json) -> None:
+        """`feed`, for an event that an SDK has parsed, when there is no client to relay it to."""
+        self._read(data)
+
     def close(self) -> bytes:
         """The events that end the stream. Where they depend on what comes next, `feed` holds them back."""
         return b"".join(self._closing)
