@@ -3,10 +3,11 @@
 Every worker applies the same records, so every worker arrives at the same branches and the same plans.
 """
 
-import json
+import gc
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from worktop.log import records
@@ -26,9 +27,12 @@ from worktop.window.budget import Calibration
 from worktop.window.history import Entry
 from worktop.window.scene import Piece
 from worktop.wire import WIRES, Form, Json, Message
+from worktop.wire.message import decode
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
+
+MANY_RECORDS = 500
 
 RETRACTED = "[Retracted.]"
 
@@ -103,13 +107,14 @@ class Log:
     def head(self) -> Branch | None:
         return next(reversed(self.branches.values()), None)
 
-    def catch_up(self, cursor: Cursor, bodies: Iterable[bytes]) -> None:
+    def catch_up(self, cursor: Cursor, bodies: Sequence[bytes]) -> None:
         """Apply what a store's `read` returned."""
         decoded = [(records.decode(body), len(body)) for body in bodies]
         if cursor != self.cursor and cursor.length == len(decoded):  # all of it: it is new, or it lost records
             self._reset()
-        for record, size in decoded:
-            self.apply(record, size)
+        with _collector_paused(len(decoded) > MANY_RECORDS):
+            for record, size in decoded:
+                self.apply(record, size)
         self.cursor = cursor
 
     def apply(self, record: Record, size: int = 0, drafts: Mapping[int, Entry] | None = None) -> None:
@@ -174,8 +179,20 @@ class Log:
         return entry
 
 
+@contextmanager
+def _collector_paused(wanted: bool) -> Iterator[None]:
+    """Building a long log makes no garbage, yet sets off collections that take as long as the work itself."""
+    if pausing := wanted and gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pausing:
+            gc.enable()
+
+
 def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
-    raw = json.loads(stored.body.decode("utf-8", "surrogatepass"))
+    raw = decode(stored.body)
     message = Message(WIRES[api], raw, stored.digest)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
 

@@ -10,8 +10,8 @@ from worktop.window.budget import Calibration
 from worktop.window.scene import Piece
 
 
-class _Record(msgspec.Struct, array_like=True, omit_defaults=True):
-    pass
+class _Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Records hold no cycles, and a long session has enough of them to set off full collections."""
 
 
 class NewMessage(_Record):

@@ -8,7 +8,7 @@ import msgspec
 from worktop.wire import Call, Message, View
 
 
-class Entry(msgspec.Struct, eq=False):
+class Entry(msgspec.Struct, eq=False, gc=False):
     """One message of a session's log."""
 
     number: int

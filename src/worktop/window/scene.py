@@ -17,7 +17,7 @@ Layer = Literal["pinned", "digest", "history", "notes", "instructions"]
 _DEFAULT_RULE = ToolRule()
 
 
-class Ref(msgspec.Struct, array_like=True, omit_defaults=True):
+class Ref(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Where a selected note came from, so that it is not repeated and can be withdrawn."""
 
     kind: Literal["memory", "passage", "recall"]
@@ -28,7 +28,7 @@ class Ref(msgspec.Struct, array_like=True, omit_defaults=True):
     """Tells the passages of one document apart."""
 
 
-class Piece(msgspec.Struct, array_like=True, omit_defaults=True):
+class Piece(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """One thing in the window: a message of the history in some form, or a text of ours. A plan is a list of them."""
 
     layer: Layer

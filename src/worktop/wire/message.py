@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any, TypeVar
 
+import msgspec
+
 from worktop.errors import InvalidInput, LimitExceeded
 from worktop.wire.base import Json, View, Wire, kind_of
 from worktop.wire.content import MARKERS, NESTED, is_text
@@ -74,6 +76,14 @@ _to_sorted_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), so
 def encode(value: Any) -> bytes:
     """JSON that `json.loads` reads back exactly, lone surrogates included."""
     return _to_json(value).encode("utf-8", "surrogatepass")
+
+
+def decode(body: bytes) -> Any:
+    """The reverse of `encode`."""
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:  # it is three times as fast, but refuses a lone surrogate and NaN
+        return json.loads(body.decode("utf-8", "surrogatepass"))
 
 
 def plain_copy(value: Any, path: str) -> Any:
