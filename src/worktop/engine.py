@@ -14,6 +14,7 @@ from worktop import tokens
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.fitter import Call, Fitter
+from worktop.log.expiry import Expiry
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import Reader
 from worktop.log.rounds import Rounds
@@ -23,8 +24,8 @@ from worktop.selection import ready
 from worktop.selection.adding import ADDABLE
 from worktop.selection.services import Services
 from worktop.session import Session
-from worktop.settings import load_settings
-from worktop.stores import Key, Store, open_index, open_store
+from worktop.settings import duration, load_settings, seconds
+from worktop.stores import Index, Key, SessionInfo, Store, index_at, open_index, open_store
 from worktop.wire import Json, wire_for
 from worktop.wire.base import expect
 from worktop.wire.message import encodable
@@ -43,8 +44,9 @@ class Engine:
     """Fits requests to a window. One engine serves many sessions and threads.
 
     Arguments are the fields of `Settings`. Those not given come from `WORKTOP_*` variables, then from `config`, which
-    is `./worktop.toml` by default. `store` is a URL or a `Store`. `assistant` is a model, as a function from a prompt
-    to its answer, for rewriting queries, choosing tools and extracting memories.
+    is `./worktop.toml` by default. `store` is a URL or a `Store`, and `index` a URL or an `Index`. `assistant` is a
+    model, as a function from a prompt to its answer, for rewriting queries, choosing tools and extracting
+    memories.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Engine:
         window: int | None = None,
         reserve: int | None = None,
         store: str | Store | None = None,
+        index: str | Index | None = None,
         embedder: str | Embed | Embedder | None = None,
         reranker: str | Rerank | None = None,
         retriever: Retriever | None = None,
@@ -62,13 +65,16 @@ class Engine:
         **settings: Any,
     ) -> None:
         url, opened = (store, None) if store is None or isinstance(store, str | os.PathLike) else (None, store)
-        named = {"window": window, "reserve": reserve, "store": url}
+        index_url, own = (index, None) if index is None or isinstance(index, str | os.PathLike) else (None, index)
+        named = {"window": window, "reserve": reserve, "store": url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
         self.store = opened or open_store(self.settings.store)
-        self.index = open_index(self.store)
+        self.index = own or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
         self._clock = clock
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
-        self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget)
+        lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
+        self._expiry = Expiry(self.store, lifetime, clock, self._services.release)
+        self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, self._expiry)
         self._fitter = Fitter(self._logs, self._services, clock)
         self.rounds = Rounds(self._logs, clock)
         """For a gateway: the calls and results that it keeps from its clients."""
@@ -140,14 +146,26 @@ class Engine:
     def sessions(self, *, user: str | None = None, credential: str | None = None) -> list[Session]:
         """One user's sessions, the latest first."""
         tenant, user, _ = _key(credential, user, UNNAMED)
-        return [self.session_at(info.key) for info in self.store.sessions(tenant, user)]
+        oldest = time.time() - self._expiry.lifetime if self._expiry.lifetime else 0
+        return [self.session_at(info.key) for info in self.store.sessions(tenant, user) if info.updated >= oldest]
+
+    def idle(self, idle_for: float | str) -> list[SessionInfo]:
+        """For operators: everyone's sessions that have been idle this long, in seconds or as in "24h"."""
+        return self.store.sessions(None, None, before=time.time() - duration(idle_for))
+
+    def prune(self, idle: Sequence[SessionInfo]) -> int:
+        """Drop the sessions that `idle` listed, except any that were used since. Returns how many."""
+        return self._expiry.prune(idle)
 
     def turn(self, session: str, *, user: str | None, api: tokens.Api, lease: float) -> Turn:
         """An agent's hold on a session, not yet taken."""
         return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._fitter.counter)
 
     def close(self) -> None:
+        self._expiry.close()
         self._services.close()
+        if self.index:
+            self.index.close()
         self.store.close()
 
     def __enter__(self) -> Self:

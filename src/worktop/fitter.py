@@ -83,6 +83,10 @@ class Fitter:
             log, aliases = self._logs.open(call.key), []
             with log.lock:
                 history = reader.read(log.head)
+        if history.like and history.skips_a_call():  # cheaper than planning, and then losing the append
+            with log.lock:
+                self._logs.refresh(log)
+                history = history if aliases else reader.read(log.head)
         envelope = self._envelopes.read(call.wire, call.request, system, history.like.frame if history.like else None)
         read = _Read(system, history, envelope, aliases)
 

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,6 +29,14 @@ def seconds(duration: float | str) -> float:
     text = str(duration)
     unit = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(text[-1])
     return float(text[:-1]) * unit if unit else float(text)
+
+
+def duration(given: object) -> float:
+    """In seconds, from a value that has not been checked."""
+    with suppress(msgspec.ValidationError):
+        if found := seconds(msgspec.convert(given, Duration)):
+            return found
+    raise SettingsError(f"Expected a time above 0, such as 90s, 15m, 24h or 7d, got {given!r}.")
 
 
 class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -103,6 +112,10 @@ class Settings(_Section, frozen=True):
     reserve: Count | None = None
     """Tokens left for the reply. Default: the request's own output limit, else a share of the window."""
     store: str | None = None
+    index: str | None = None
+    """Where knowledge and memory live. Default: in the store, unless that is Redis."""
+    expire_after: Duration | None = None
+    """A session is dropped whole once it has been idle this long."""
     tokenizer: str | None = None
     """The path of the model's own `tokenizer.json`."""
 
@@ -148,6 +161,15 @@ class Settings(_Section, frozen=True):
     """Megabytes of stored sessions that the process keeps parsed in memory."""
     access: Access = Access()
     gateway: Gateway = Gateway()
+
+    def __post_init__(self) -> None:
+        if self.expire_after and not seconds(self.expire_after):
+            raise ValueError("expire_after must be above 0. Leave it out to keep sessions for ever.")
+
+    def __repr__(self) -> str:
+        shown = msgspec.structs.asdict(self)
+        shown |= {name: "..." for name in ("store", "index") if re.search("@|password", shown[name] or "")}
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 def load_settings(arguments: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> Settings:

@@ -22,10 +22,10 @@ def pytest_runtest_makereport():
     return report
 
 
-def running(kind):
+def running(kind, *options):
     if not kind.program():
         absent("PostgreSQL" if kind is Postgres else "Redis")
-    with kind() as server:
+    with kind(*options) as server:
         yield server
 
 
@@ -41,7 +41,7 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def postgres():
-    for server in running(Postgres):
+    for server in running(Postgres, "-F"):  # only a crash of the machine would need fsync
         if not server.run("SELECT FROM pg_extension WHERE extname = 'vector'"):
             absent("pgvector")
         yield server

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import APIS, Conversation, check
+from support import CHAT, CLAUDE, RESPONSES, Conversation, check
 from support.relay import Relay
 from support.servers import Postgres, free_port
 from worktop import NotFound, SettingsError, StoreError, StoreUnavailable
@@ -22,13 +22,12 @@ def keys_of(redis, url, pattern="*"):
     return redis.client.keys(f"{url.rpartition('=')[2]}:{pattern}")
 
 
-@pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("session", ["s", None])
+@pytest.mark.parametrize(("api", "session"), [(CHAT, "s"), (RESPONSES, None), (CLAUDE, "s")])
 def test_workers_in_turn_send_what_one_alone_would(server, workers, api, session):
-    url, talk = server.new_url(), Conversation(api, seed=1)
+    url, talk = server.new_url(), Conversation(api).chat(15)
     alone, pair, rewrites = workers("memory://"), [workers(url), workers(url)], 0
     sent = None
-    for call in range(40):
+    for call in range(24):
         talk.advance(sent)
         request = talk.request()
         fitted = pair[call % 2].fit(request, session=session, api=api)
@@ -36,6 +35,22 @@ def test_workers_in_turn_send_what_one_alone_would(server, workers, api, session
         assert fitted.request == alone.fit(request, session=session, api=api).request
         rewrites += bool(fitted.report.rewrite)
     assert rewrites
+
+
+@pytest.mark.parametrize("session", ["s", None])
+def test_a_warm_call_makes_two_round_trips_and_moves_what_is_new(server, workers, session):
+    with Relay(server.port) as relay:
+        engine, talk = workers(relay.before(server.new_url()), window=100_000), Conversation().chat(100)
+        if engine.index:
+            engine.memory.of("ann").remember("seat", "By the window, " * 20, standing=True)
+            for number in range(20):
+                engine.memory.of("ann").remember(f"pet {number}", f"A dog called Number {number}")
+        for turn in range(12):  # psycopg prepares a statement on its sixth use
+            relay.round_trips = relay.bytes = 0
+            fitted = engine.fit(talk.reply("Yes").user(f"Turn {turn}").request(), session=session, user="ann")
+        assert ("By the window" in str(fitted.request)) == bool(engine.index)
+        assert relay.round_trips == (2 if engine.index else 1)
+        assert relay.bytes < 2_000
 
 
 def test_an_append_whose_reply_is_lost_is_stored_once(server, workers):

@@ -38,7 +38,8 @@ class Server:
     def program(cls):
         return next(filter(None, map(shutil.which, cls.programs)), None)
 
-    def __init__(self):
+    def __init__(self, *options):
+        self.options = options
         self.port, self.password, self.process = free_port(), secrets.token_hex(8), None
         self.folder = Path(tempfile.mkdtemp(prefix="worktop-"))
 
@@ -72,8 +73,7 @@ class Redis(Server):
     programs = ("redis-server", "valkey-server")
 
     def __init__(self, *options):
-        super().__init__()
-        self.options = options
+        super().__init__(*options)
         self.client = redis.Redis("127.0.0.1", self.port, password=self.password, retry=None)
 
     def command(self):
@@ -125,12 +125,12 @@ class Postgres(Server):
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     abrupt = signal.SIGQUIT  # like a crash, but its child processes end too
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, *options):
+        super().__init__(*options)
         self.url = f"postgresql://worktop:{self.password}@127.0.0.1:{self.port}/postgres"
 
     def command(self):
-        return [self.program(), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        return [self.program(), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *self.options]
 
     def __enter__(self):
         (self.folder / "password").write_text(self.password)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli import inspect, knowledge, memory, replay, serve, sessions
+from worktop.cli import inspect, knowledge, memory, replay, serve, sessions, store
 from worktop.cli.output import warn
 from worktop.errors import WorktopError
 
@@ -18,6 +18,7 @@ app.command("inspect")(inspect.command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(knowledge.app, name="knowledge")
 app.add_typer(memory.app, name="memory")
+app.add_typer(store.app, name="store")
 
 
 @app.callback(invoke_without_command=True)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from worktop.engine import Engine
 from worktop.errors import NotFound
 from worktop.settings import load_settings
-from worktop.stores import DEFAULT_FILE, Store, open_store
+from worktop.stores import Store, open_store
 
 StoreOption = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="Such as sqlite:///w.db. Default: the one in ./.worktop/.")
@@ -35,9 +36,11 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def existing_store(url: str | None, config: Path | None) -> Store:
     """The store that the options or the settings name, for commands that must not create one."""
-    url = load_settings({"store": url} if url else {}, config).store
-    if url is None or url.startswith("sqlite:///"):
-        path = Path(url.removeprefix("sqlite:///")).expanduser() if url else DEFAULT_FILE
-        if not path.exists():
-            raise NotFound(f"There is no store at {path}. Name another with --store.")
-    return open_store(url)
+    try:
+        return open_store(load_settings({"store": url} if url else {}, config).store, create=False)
+    except NotFound as error:
+        raise NotFound(f"{error} Name another with --store.") from None
+
+
+def existing_engine(url: str | None, config: Path | None) -> Engine:
+    return Engine(store=existing_store(url, config), config=config)

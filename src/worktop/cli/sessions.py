@@ -8,14 +8,21 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli.options import ConfigOption, JsonOption, StoreOption, TenantOption, UserOption, existing_store
+from worktop.cli.options import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    TenantOption,
+    UserOption,
+    existing_engine,
+    existing_store,
+)
 from worktop.cli.output import print_json, print_table, say, warn
-from worktop.engine import Engine
 from worktop.errors import InvalidInput, NotFound
 from worktop.session import Session
 from worktop.stores import Key, SessionInfo, Store
 
-app = typer.Typer(help="List, show, export and delete stored sessions.", rich_markup_mode=None)
+app = typer.Typer(help="List, show, export, delete and prune stored sessions.", rich_markup_mode=None)
 
 Name = Annotated[str, typer.Argument(metavar="SESSION", help="The session's name.")]
 
@@ -96,11 +103,32 @@ def delete(
     say(f"Deleted session {name!r}.")
 
 
+@app.command()
+def prune(
+    idle: Annotated[
+        str | None, typer.Option("--idle", metavar="TIME", help="Such as 24h or 30d. Default: expire_after.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    user: UserOption = None,
+    tenant: TenantOption = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Drop the sessions that have been idle too long: everyone's, unless --user or --tenant is given."""
+    with existing_engine(store, config) as engine:
+        if (idle_for := idle or engine.settings.expire_after) is None:
+            raise InvalidInput("Say how long a session must have been idle, such as --idle 30d.")
+        found = [
+            i for i in engine.idle(idle_for) if user in (None, i.key.user) and i.key.tenant.startswith(tenant or "")
+        ]
+        say(f"Sessions to drop: {len(found):,}" if dry_run else f"Sessions dropped: {engine.prune(found):,}")
+
+
 @contextmanager
 def _session(
     name: str, user: str | None, tenant: str | None, url: str | None, config: Path | None
 ) -> Iterator[Session]:
-    with Engine(store=existing_store(url, config), config=config) as engine:
+    with existing_engine(url, config) as engine:
         yield engine.session_at(_key(engine.store, name, user or "", tenant or ""))
 
 

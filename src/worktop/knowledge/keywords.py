@@ -15,11 +15,12 @@ from worktop.cache import Cache
 from worktop.knowledge.query import Query
 from worktop.search.bm25 import Floats, strength, weights
 from worktop.search.terms import terms
-from worktop.stores.index import Index, Totals
+from worktop.stores.index import Index, Passage, Totals
 
 _STEPS = (1, 2, 4)
 _GAINS = np.diff(strength(np.array(_STEPS), 1.0), prepend=0)
 _CONTEXT_WEIGHT = 0.6
+_PASSAGE_BYTES = 8 * 2**20
 
 
 def _word(term: str, times: int) -> str:
@@ -37,6 +38,15 @@ class Keywords:
     def __init__(self, index: Index, totals: Totals) -> None:
         self.totals, self._index = totals, index
         self._known = Cache[str, NDArray[np.int32]](1024)
+        self._passages = Cache[int, Passage](_PASSAGE_BYTES)
+
+    def passages(self, numbers: Sequence[int]) -> dict[int, Passage]:
+        found = {number: passage for number in numbers if (passage := self._passages.get(number))}
+        if missing := [number for number in numbers if number not in found]:
+            for number, passage in self._index.passages(missing).items():
+                found[number] = passage
+                self._passages.put(number, passage, len(passage.body))
+        return found
 
     def _holders(self, wanted: Iterable[str]) -> dict[str, NDArray[np.int32]]:
         """Of every word that these terms are stored under, in one read at most."""

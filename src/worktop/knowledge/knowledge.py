@@ -18,7 +18,7 @@ from worktop.search.bm25 import Floats
 from worktop.search.guard import Guard, Model, Results, Unavailable, falling_back
 from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest, encodable
 from worktop.search.terms import terms
-from worktop.stores.index import KNOWLEDGE, Index, Passage
+from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
 
 CACHE_SECONDS = 60
 _CACHED_QUERIES = 256
@@ -85,11 +85,14 @@ class Knowledge:
         """False if there was no such document."""
         return self._index.remove_document(encodable(id))
 
-    def search(self, query: str, k: int = 3, *, recent: Sequence[str] = ()) -> Results[Hit]:
-        """The best passages that are valid now. `recent` holds the user's earlier messages, oldest first."""
+    def search(self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None) -> Results[Hit]:
+        """The best passages that are valid now. `recent` holds the user's earlier messages, oldest first.
+
+        `seen` saves a read for a caller that has just glanced at the index.
+        """
         if not isinstance(query, str) or not isinstance(k, int) or k < 1:
             raise InvalidInput(f"A search takes a string and a k of 1 or more, not {type(query).__name__} and {k!r}.")
-        totals, warnings = self._index.totals(), list[str]()
+        totals, warnings = seen.totals if seen else self._index.totals(), list[str]()
         if not query.strip() or not (totals.passages or self._retriever):
             return Results()
         standalone = self._standalone(clipped(query), recent, warnings)
@@ -98,7 +101,7 @@ class Knowledge:
         key = (totals.revision, standalone, k)
         until, hits = self._cache.get(key, (-math.inf, []))
         if self._clock() >= until:
-            until, hits = self._search(standalone, k, warnings)
+            until, hits = self._search(standalone, k, totals, warnings)
             if not warnings:
                 with self._lock:
                     self._cache[key] = until, hits
@@ -106,22 +109,29 @@ class Knowledge:
                         del self._cache[next(iter(self._cache))]
         return Results(hits, warnings)
 
-    def evidence(self, query: str, k: int = 3, *, recent: Sequence[str] = ()) -> Results[Hit]:
+    def evidence(
+        self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None
+    ) -> Results[Hit]:
         """`search`, less the passages too weak to be worth a place in the window."""
-        hits = self.search(query, k, recent=recent)
+        hits = self.search(query, k, recent=recent, seen=seen)
         strong = [hit for hit in hits if self._retriever or hit.score >= max(RELEVANT, _WEAKEST * hits[0].score)]
         return Results(strong, hits.warnings)
 
-    def stale(self, references: Collection[str]) -> set[str]:
+    def stale(self, references: Collection[str], seen: Glance | None = None) -> set[str]:
         """Those `Hit.reference`s whose document has since expired, been replaced or been removed. One read at most."""
         shown = {reference: reference.split("|", 2) for reference in references}
-        ours = [document for stamp, _, document in shown.values() if stamp]
-        stamps, now = self._index.stamps(ours) if ours else {}, self._clock()
+        ours, now = self.documents(references), self._clock()
+        stamps = seen.stamps if seen else self._index.stamps(ours) if ours else {}
         return {
             reference
             for reference, (stamp, until, document) in shown.items()
             if now >= float(until) or (stamp and stamps.get(document) != stamp)
         }
+
+    @staticmethod
+    def documents(references: Collection[str]) -> list[str]:
+        """The stored documents that these `Hit.reference`s point to."""
+        return [document for stamp, _, document in (reference.split("|", 2) for reference in references) if stamp]
 
     def _standalone(self, query: str, recent: Sequence[str], warnings: list[str]) -> Query:
         if recent and (model := self._model):
@@ -137,21 +147,21 @@ class Knowledge:
             return [hits[at] for at, _ in self._ranker.best(query.text, places, lambda at: hits[at].text, k, warnings)]
         return []
 
-    def _search(self, query: Query, k: int, warnings: list[str]) -> tuple[float, list[Hit]]:
+    def _search(self, query: Query, k: int, totals: Totals, warnings: list[str]) -> tuple[float, list[Hit]]:
         """The hits, and the time until which they hold."""
-        vector, now = self._vector(query, warnings), self._clock()
+        vector, now = self._vector(query, totals.revision, warnings), self._clock()
         wanted, attempts = max(k, CANDIDATES), _ATTEMPTS
         reach = wanted
         while True:
-            keywords = self._current_keywords()
+            keywords = self._keywords_at(totals)
             weights = keywords.weights(query)
             by_word = keywords.shortlist(weights, 2 * reach)
             by_vector = [] if vector is None else self._index.nearest(self._ranker.identity(), vector.tobytes(), reach)
             numbers = list(dict.fromkeys(by_word + by_vector))
-            found = [_Candidate(p, *_decode(p.body)) for _, p in sorted(self._index.passages(numbers).items())]
+            found = [_Candidate(p, *_decode(p.body)) for _, p in sorted(keywords.passages(numbers).items())]
             valid = [candidate for candidate in found if candidate.hit.valid_at(now)]
             if len(found) < len(numbers) and attempts:  # a document was replaced meanwhile
-                attempts -= 1
+                attempts, totals = attempts - 1, self._index.totals()
             elif len(valid) < wanted and (len(by_word) == 2 * reach or len(by_vector) == reach):
                 reach *= 4
             else:
@@ -164,18 +174,18 @@ class Knowledge:
         hits = [msgspec.structs.replace(valid[at].hit, score=score) for at, score in best]
         return min([now + CACHE_SECONDS, *changes]), hits
 
-    def _current_keywords(self) -> Keywords:
-        totals, keywords = self._index.totals(), self._keywords
+    def _keywords_at(self, totals: Totals) -> Keywords:
+        keywords = self._keywords
         if keywords is None or keywords.totals != totals:
             keywords = self._keywords = Keywords(self._index, totals)
         return keywords
 
-    def _vector(self, query: Query, warnings: list[str]) -> Floats | None:
+    def _vector(self, query: Query, revision: int, warnings: list[str]) -> Floats | None:
         """The query's vector, once every passage has one. They lack it after a failure or a change of embedder."""
         if not self._ranker.embedder:
             return None
         with falling_back(warnings, KEYWORDS_ALONE):
-            revision, deadline = self._index.totals().revision, time.monotonic() + self._ranker.timeout
+            deadline = time.monotonic() + self._ranker.timeout
             if revision != self._embedded_revision:
                 while waiting := self._index.unembedded(self._ranker.identity(), 256):
                     if time.monotonic() >= deadline:

@@ -83,6 +83,7 @@ class Log:
     def _reset(self) -> None:
         self.cursor = Cursor()
         self.bytes = self.calls = self.last_number = self.branches_made = 0
+        self.updated = 0.0
         self.entries: dict[int, Entry] = {}
         self.by_digest: dict[bytes, list[Entry]] = {}
         """The nth time that a branch says the same thing, it is the nth entry here."""
@@ -120,11 +121,12 @@ class Log:
     def apply(self, record: Record, size: int = 0, drafts: Mapping[int, Entry] | None = None) -> None:
         """`drafts` are the record's new messages, where the caller has them parsed already."""
         self.bytes += size
+        self.updated = record.time
         if isinstance(record, CallRecord):
             self._called(record, drafts or {})
             return
         if isinstance(record, RoundsRecord):
-            self.rounds[record.reply] = json.loads(record.messages.decode("utf-8", "surrogatepass"))
+            self.rounds[record.reply] = decode(record.messages)
             return
         if isinstance(record, RunRecord):
             self.journal = self.journal or Journal.after(self.head.entries if self.head else [], record.api)
@@ -154,11 +156,13 @@ class Log:
         branch.shared_tokens, branch.retractions = branch.tokens, self.retractions
         for added in record.added:
             entry = self._enter(added, record.time, branch.frame.api, branch.frame.counted_by, drafts)
+            message = entry.original
             branch.entries.append(entry)
-            branch.seen.append(entry.original.raw)
-            branch.occurrences[entry.original.digest] += 1
+            branch.seen.append(message.raw)
+            branch.occurrences[message.digest] = branch.occurrences.get(message.digest, 0) + 1  # `+=` is far slower
             branch.tokens += entry.tokens
-        branch.pieces = branch.pieces[: record.reused] + record.pieces
+        branch.pieces = branch.pieces[: record.reused]  # a copy: others may hold the last plan
+        branch.pieces += record.pieces
         for piece in record.pieces:
             if piece.refs:
                 self.citations = max(self.citations, *(ref.number for ref in piece.refs))

@@ -9,6 +9,7 @@ from hashlib import blake2b
 
 from worktop.cache import Cache
 from worktop.log import records
+from worktop.log.expiry import Expiry
 from worktop.log.log import LIVE_BRANCHES, Branch, Log
 from worktop.log.match import History, Match, Reader
 from worktop.stores import ConnectionLost, Key, Store
@@ -24,18 +25,22 @@ LOG_OVERHEAD = 1500  # bytes
 
 
 class Logs:
-    def __init__(self, store: Store, capacity: int, forget: Callable[[Key, int | None], None]) -> None:
+    def __init__(self, store: Store, capacity: int, forget: Callable[[Key, int | None], None], expiry: Expiry) -> None:
         """`forget` erases what is kept elsewhere of one message of a session, or of all of it."""
-        self.store, self.forget = store, forget
+        self.store, self.forget, self._expiry = store, forget, expiry
         self._logs = Cache[Key, Log](capacity)
         self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](20_000)
 
     def open(self, key: Key, fresh: bool = False) -> Log:
         """Unless `fresh`, the log may be behind the store. An append finds that out."""
         log = self._logs.get(key)
-        if log is None or fresh:
+        if log is None or fresh or self._expiry.is_due(log):
             log = log or Log(key)
-            self.refresh(log)
+            with log.lock:
+                self.refresh(log)
+                if self._expiry.is_due(log):
+                    self._expiry.drop(key, log.cursor.length)
+                    self.refresh(log)
         return log
 
     def refresh(self, log: Log) -> None:
@@ -48,6 +53,7 @@ class Logs:
     ) -> bool:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
         body = records.encode(record)
+        self._expiry.keep_sweeping()
         with log.lock:
             try:
                 cursor = self.store.append(log.key, log.cursor, body, aliases)
@@ -78,24 +84,27 @@ class Logs:
 
     def find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
         """The log that knows most of an unnamed history, the history, and the aliases to store with this call."""
-        history = reader.read(self._hinted(tenant, user, reader))
+        hinted, like = self._hinted(tenant, user, reader)
+        history = reader.read(like)
         digests = history.digests()
-        name, aliases = None, []
+        # The next call of a conversation that this process is serving needs no look-up.
+        follows = like and history.shared == len(like.entries) and not history.skips_a_call()
+        name, aliases = hinted if follows else None, []
         farthest = max(len(digests) - ALIAS_REACH, 0)
         for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
             aliases = _aliases(records.encode([tenant, user, reader.wire.api]), digests, start)
-            if name := self.store.find(tenant, user, aliases):
+            if name := name or self.store.find(tenant, user, aliases):
                 break
         # The second alias finds the conversation even if the client goes on to change its last message.
         return self.open(Key(tenant, user, name or UNNAMED + aliases[-1].hex())), history, aliases[-2:]
 
-    def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
-        """A branch that the history probably follows. A wrong guess costs only time."""
+    def _hinted(self, tenant: str, user: str, reader: Reader) -> tuple[str | None, Branch | None]:
+        """A session and branch that the history probably follows. A wrong guess costs only time."""
         for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_REACH, 0) - 1, -1):
             hint = self._hints.get((tenant, user, at, reader.copy(at).digest))
             if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
-                return log.branches.get(hint[1])
-        return None
+                return hint[0], log.branches.get(hint[1])
+        return None, None
 
 
 def _aliases(scope: bytes, digests: Sequence[bytes], start: int) -> list[bytes]:

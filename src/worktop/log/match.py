@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, count
+from itertools import compress, count, groupby
 from typing import Any, NamedTuple
 
 from worktop.errors import LimitExceeded
@@ -30,6 +30,10 @@ class History(NamedTuple):
 
     def message(self, at: int) -> Message:
         return self.like.entries[at].original if self.like and at < self.shared else self.rest[at - self.shared]
+
+    def skips_a_call(self) -> bool:
+        """Whether the model has replied more than once since `like`, most likely through another worker."""
+        return sum(reply for reply, _ in groupby(message.view.role == "assistant" for message in self.rest)) > 1
 
     def digests(self) -> list[bytes]:
         known = self.like.entries[: self.shared] if self.like else []

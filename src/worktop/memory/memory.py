@@ -20,7 +20,7 @@ from worktop.search.bm25 import Bm25
 from worktop.search.guard import Model, Results
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped, encodable
 from worktop.search.terms import terms
-from worktop.stores.index import Index
+from worktop.stores.index import Glance, Index
 
 MOST_STANDING = 10
 
@@ -63,6 +63,14 @@ class Memories:
         self._organisation = places["organisation"]
         self._own = [place for place in places.values() if place != self._organisation]
         self.default_scope: Scope = "user" if user else "session"
+        self._seen: dict[Place, bytes | None] = {}
+
+    def glance(self, documents: Sequence[str]) -> Glance:
+        """For one call of `fit`: read all the shelves at once, and from now on answer as they stood."""
+        places = list(self._places.values())
+        seen = self._index.glance(documents, places)
+        self._seen = dict(zip(places, seen.shelves, strict=True))
+        return seen
 
     def remember(
         self,
@@ -219,7 +227,8 @@ class Memories:
         return sum(counts.values())
 
     def _read(self, places: Sequence[Place]) -> Facts:
-        return [fact for place in places for fact in shelves.read(self._index, place).facts]
+        bodies = (self._seen[place] if self._seen else self._index.shelf(*place) for place in places)
+        return [fact for body in bodies for fact in shelves.decoded(body).facts]
 
     def _best(self, query: str, facts: Facts, k: int) -> Results[Fact]:
         if not facts:

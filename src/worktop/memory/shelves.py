@@ -33,15 +33,11 @@ def places(tenant: str, user: str, session: str, workflow: str) -> dict[Scope, P
     return found
 
 
-def read(index: Index, place: Place) -> Shelf:
-    return _decoded(index.shelf(*place))
-
-
 def change(index: Index, place: Place, edit: Callable[[Shelf], T]) -> T:
     """Apply an edit by compare-and-set. It runs again if another worker wrote first."""
     for _ in range(_ATTEMPTS):
         old = index.shelf(*place)
-        shelf = _decoded(old)
+        shelf = decoded(old)
         result = edit(shelf)
         new = msgspec.json.encode(shelf) if shelf.facts or shelf.claims else None
         if new == old or index.swap_shelf(*place, old, new):
@@ -49,5 +45,5 @@ def change(index: Index, place: Place, edit: Callable[[Shelf], T]) -> T:
     raise StoreUnavailable("Too many writers are changing these memories at once. Try again.")
 
 
-def _decoded(body: bytes | None) -> Shelf:
+def decoded(body: bytes | None) -> Shelf:
     return msgspec.json.decode(body, type=Shelf) if body else Shelf()

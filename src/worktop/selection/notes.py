@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, TypeVar
 
+from worktop.cache import once
 from worktop.log.log import Log
 from worktop.selection.recall import Passage, Searcher, is_partial, recall_note
 from worktop.selection.services import Services
+from worktop.stores.index import Glance
 from worktop.window.history import latest_request
 from worktop.window.plan import Prior
 from worktop.window.scene import Piece, Ref, Scene, size
@@ -39,11 +40,10 @@ class Selection:
 
     def withdrawn(self) -> str | None:
         """Why something that the window shows has to leave it. A memory with a new value only needs a note."""
-        refs = [ref for piece in self._prior.pieces for ref in piece.refs]
-        documents, facts = ({ref.id for ref in refs if ref.kind == kind} for kind in ("passage", "memory"))
-        if documents and self._services.knowledge.stale(documents):
+        documents, facts = self._shown["passage"], self._shown["memory"]
+        if documents and self._services.knowledge.stale(documents, self._glance):
             return "a document expired or changed"
-        if facts and (changed := self._memories.stale(facts)):
+        if facts and self._glance and (changed := self._memories.stale(facts)):
             if not all(changed.values()):
                 return "a memory was erased"
             self._successors = [fact for fact in changed.values() if fact]
@@ -80,29 +80,43 @@ class Selection:
             spoken = (entry for entry in new if entry.view.role != "tool" and not entry.retracted)
             self._memories.extract([Said(entry.number, entry.view.role, entry.view.text) for entry in spoken])
 
-    @cached_property
+    @once
     def _memories(self) -> Memories:
         return self._services.memories(self._log.key, self._workflow)
 
-    @cached_property
+    @once
+    def _shown(self) -> dict[str, set[str]]:
+        refs = [ref for piece in self._prior.pieces for ref in piece.refs]
+        return {kind: {ref.id for ref in refs if ref.kind == kind} for kind in ("passage", "memory")}
+
+    @once
+    def _glance(self) -> Glance | None:
+        """The call's one read of the index, unless it goes on to search the documents."""
+        if self._services.index is None:
+            return None
+        return self._memories.glance(self._services.knowledge.documents(self._shown["passage"]))
+
+    @once
     def _facts(self) -> Sequence[Fact]:
-        if self._services.index is None or not self._scene.settings.shares.memory:
+        if not self._scene.settings.shares.memory or not self._glance:
             return []
         found = self._memories.select(self._query)
         self.remarks += found.warnings
         return found
 
-    @cached_property
+    @once
     def _hits(self) -> Sequence[Hit]:
         scene, services = self._scene, self._services
         if (services.index is None and services.retriever is None) or not scene.settings.shares.evidence:
             return []
         recent = [entry.view.text for entry in scene.entries[: self._request or 0][-40:] if entry.asks]
-        found = services.knowledge.evidence(self._query, scene.settings.max_passages, recent=recent[-3:])
+        found = services.knowledge.evidence(
+            self._query, scene.settings.max_passages, recent=recent[-3:], seen=self._glance
+        )
         self.remarks += found.warnings
         return found
 
-    @cached_property
+    @once
     def _recalled(self) -> Sequence[Passage]:
         found = Searcher.of(self._services, self._log).search(self._scene.entries[: self._request], self._query)
         self.remarks += found.warnings

@@ -86,6 +86,13 @@ class Services:
             if not key.session.startswith(UNNAMED):
                 self.memories(key).retract(None if message is None else [message])
 
+    def release(self, key: Key) -> None:
+        """Erase what served only this session, which has expired. What was learnt about its user stays."""
+        if self.index is not None:
+            self.index.drop_vectors(vector_owner(key))
+            if not key.session.startswith(UNNAMED):
+                self.memories(key).erase("session")
+
     def close(self) -> None:
         if "memory" in vars(self):
             self.memory.close()

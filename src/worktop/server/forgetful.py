@@ -1,5 +1,6 @@
 """The store of a gateway that only observes."""
 
+import math
 import secrets
 from collections.abc import Mapping, Sequence
 
@@ -24,10 +25,10 @@ class ForgetfulStore:
     def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
         return next(filter(None, (self._aliases.get((tenant, user, alias)) for alias in reversed(aliases))), None)
 
-    def sessions(self, tenant: str | None, user: str | None) -> list[SessionInfo]:
+    def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
         return []
 
-    def delete(self, key: Key) -> bool:
+    def delete(self, key: Key, length: int | None = None) -> bool:
         return False
 
     def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:

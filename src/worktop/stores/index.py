@@ -22,6 +22,12 @@ class Passage(NamedTuple):
     length: int
 
 
+class Glance(NamedTuple):
+    totals: Totals
+    stamps: dict[str, str]
+    shelves: list[bytes | None]
+
+
 class StoredDocument(NamedTuple):
     name: str
     stamp: str
@@ -47,6 +53,9 @@ class Index(Protocol):
     """Every method is atomic and safe to call from many threads and processes. Vectors are unit float32 arrays."""
 
     def totals(self) -> Totals: ...
+
+    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
+        """`totals`, `stamps` and each `shelf` in one read: all that a call needs unless it searches the documents."""
 
     def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         """Add or replace a document, given each passage with the words that find it. Words are matched exactly.

@@ -2,12 +2,13 @@
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 
 from psycopg import errors, sql
 
+from worktop.cache import Cache
 from worktop.errors import StoreError
-from worktop.stores.index import KNOWLEDGE, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
+from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
 from worktop.stores.postgres import Connection, Postgres, lock_schema
 from worktop.stores.remote import REPLY_SECONDS
 
@@ -31,6 +32,7 @@ MIGRATIONS = [
 ]
 
 _NEXT_REVISION = "UPDATE worktop_totals SET revision = revision + 1"  # its lock also makes writers take turns
+_SHELF_BYTES = 8 * 2**20
 _MOST_INDEXED_DIMENSIONS, _WIDEST_SEARCH = 2_000, 1_000  # pgvector's limits
 
 
@@ -40,10 +42,35 @@ class PostgresIndex:
     def __init__(self, database: Postgres) -> None:
         self._database, self._query = database, database.query
         self._searchable: set[tuple[str, int]] = set()
+        self._shelves = Cache[tuple[str, str], bytes](_SHELF_BYTES)
         database.migrate("index", MIGRATIONS)
 
     def totals(self) -> Totals:
         return Totals(*self._query("SELECT revision, passages, length FROM worktop_totals")[0])
+
+    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
+        held = [self._shelves.get(place) or b"" for place in shelves]  # one that is unchanged is not sent again
+        ((*totals, stamps, bodies),) = self._query(
+            """SELECT revision, passages, length,
+                ARRAY(SELECT stamp FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, place)
+                    LEFT JOIN worktop_documents USING (name) ORDER BY place),
+                ARRAY(SELECT CASE WHEN sha256(body) = held THEN '' ELSE body END
+                    FROM unnest(%s::text[], %s::text[], %b::bytea[])
+                        WITH ORDINALITY AS wanted (owner, name, held, place)
+                    LEFT JOIN worktop_shelves USING (owner, name) ORDER BY place)
+            FROM worktop_totals""",
+            (
+                [name.encode() for name in documents],
+                [owner for owner, _ in shelves],
+                [name for _, name in shelves],
+                [sha256(body).digest() for body in held],
+            ),
+        )
+        bodies = [old if new == b"" else new for old, new in zip(held, bodies, strict=True)]
+        for place, body in zip(shelves, bodies, strict=True):
+            self._shelves.put(place, body or b"", len(body or b"") + 500)
+        found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
+        return Glance(Totals(*totals), found, bodies)
 
     def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction() as db:
@@ -55,9 +82,7 @@ class PostgresIndex:
             return _replace_document(db, name, [])
 
     def stamps(self, names: Sequence[str]) -> dict[str, str]:
-        wanted = [name.encode() for name in names]
-        rows = self._query("SELECT name, stamp FROM worktop_documents WHERE name = ANY(%s)", (wanted,))
-        return {name.decode(): stamp for name, stamp in rows}
+        return self.glance(names, []).stamps
 
     def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
         import numpy as np

@@ -60,9 +60,10 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            transient = getattr(error, "sqlite_errorcode", 0) & 0xFF in _TRANSIENT
-            kind = StoreUnavailable if transient else StoreError
-            raise kind(f"Cannot use the store at {self.path or 'memory://'}: {error}") from error
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            kind = StoreUnavailable if code in _TRANSIENT else StoreError
+            hint = ". The disk may be full." if code == sqlite3.SQLITE_IOERR else ""
+            raise kind(f"Cannot use the store at {self.path or 'memory://'}: {error}{hint}") from error
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from worktop.stores.index import KNOWLEDGE, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
+from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
 from worktop.stores.sqlite import Database
 
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ class SQLiteIndex:
         with self._database.transaction() as db:
             return _totals(db)
 
+    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
+        with self._database.transaction() as db:
+            return Glance(_totals(db), _stamps(db, documents), [_shelf(db, *place) for place in shelves])
+
     def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction(write=True) as db:
             db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, stamp))
@@ -69,7 +73,7 @@ class SQLiteIndex:
 
     def stamps(self, names: Sequence[str]) -> dict[str, str]:
         with self._database.transaction() as db:
-            return dict(db.execute(f"SELECT name, stamp FROM documents WHERE name {_LISTED}", (json.dumps(names),)))
+            return _stamps(db, names)
 
     def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
         import numpy as np
@@ -162,6 +166,11 @@ class SQLiteIndex:
 
 def _totals(db: sqlite3.Connection) -> Totals:
     return Totals(*db.execute("SELECT revision, passages, length FROM totals").fetchone())
+
+
+def _stamps(db: sqlite3.Connection, names: Sequence[str]) -> dict[str, str]:
+    sql = f"SELECT name, stamp FROM documents WHERE name {_LISTED}"
+    return dict(db.execute(sql, (json.dumps(names),))) if names else {}
 
 
 def _shelf(db: sqlite3.Connection, owner: str, name: str) -> bytes | None:

@@ -96,6 +96,14 @@ class IndexContract:
         assert [len(numbers) for numbers in index.holders(["two", "none", "one"])] == [2, 0, 1]
         assert index.holders([]) == []
 
+    def test_a_glance_agrees_with_the_separate_reads(self, index: Index) -> None:
+        assert index.glance([], []) == (index.totals(), {}, [])
+        index.put_document("文档", "1", [passage("x")])
+        places = [("bob", "user"), ("ann", "user")]
+        for old, new in (None, b"1"), (b"1", b"1"), (b"1", b"2"), (b"2", None):
+            assert index.swap_shelf("ann", "user", old, new)
+            assert index.glance(["b", "文档"], places) == (index.totals(), {"文档": "1"}, [None, new])
+
     def test_racing_writers_keep_the_totals_true(self, index: Index) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda n: index.put_document(f"文档 {n % 4}", str(n), [passage("a b")]), range(32)))
