@@ -23,6 +23,7 @@ class Fitted:
         answer: Answer | None = None,
         calibrate: Callable[[int], None] | None = None,
         added_tools: tuple[str, ...] = (),
+        origins: Callable[[], list[list[Json]]] | None = None,
     ) -> None:
         self.request = request
         """Ready to send. Messages that did not change are the caller's own objects."""
@@ -30,6 +31,8 @@ class Fitted:
         """None if the request passed through."""
         self.added_tools = added_tools
         """Those of `add_tools` that are in the request."""
+        self.origins = origins
+        """Lists, for each message after the system prompt, the given ones behind it. None if it passed through."""
         self._api, self._report, self._answer, self._calibrate = api, report, answer, calibrate
 
     @cached_property

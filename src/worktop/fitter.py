@@ -32,6 +32,7 @@ from worktop.stores import Key
 from worktop.window.budget import budget
 from worktop.window.history import latest_request
 from worktop.window.notes import application_notes, closing_instructions, left_out
+from worktop.window.origins import origins
 from worktop.window.plan import Extras, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
@@ -257,6 +258,7 @@ class Fitter:
             ),
             partial(self._calibrations.observe, log, frame, counted) if comparable else None,
             frame.added.names if frame.added else (),
+            partial(origins, call.wire, branch.pieces, branch.entries, read.history.given, frame.alternate),
         )
 
     def counter(self, model: str, wire: Wire) -> tokens.Counter:
