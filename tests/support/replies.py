@@ -161,5 +161,5 @@ def _anthropic_events(body):
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
     stop = {"stop_reason": body["stop_reason"], "stop_sequence": None}
-    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": body["usage"]["output_tokens"]}}
+    yield {"type": "message_delta", "delta": stop, "usage": body["usage"]}
     yield {"type": "message_stop"}
