@@ -1,0 +1,195 @@
+"""Between a framework's messages and the engine.
+
+Going in, each message is read and spelt in the model's wire format once, and after that only compared. Coming out,
+a message that the engine left alone is the framework's own object, and any other is that object with an `Edit`
+applied. So whatever a reading overlooks still reaches the model.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from worktop.cache import Cache
+from worktop.engine import Engine
+from worktop.fitted import Fitted
+from worktop.integrations.edits import Edit, Spelt, edits_of
+from worktop.integrations.spelling import Said, spell, spell_options
+from worktop.log.match import common_prefix
+from worktop.tokens import Api, model_facts
+from worktop.wire import WIRES, Json, tool_name
+from worktop.wire.message import encode
+
+M = TypeVar("M")
+T = TypeVar("T")
+
+CACHE_BYTES = 32 * 2**20
+
+
+class Dialect(Protocol[M]):
+    """How one framework's messages are read and edited."""
+
+    def fields(self, message: M) -> Any:
+        """All that `read` depends on. It is compared on every call, so it must be cheap."""
+
+    def read(self, message: M) -> Said: ...
+
+    def edited(self, message: M | None, edit: Edit) -> M:
+        """A copy of `message` with the edit made, or else a new message."""
+
+
+class Scope(NamedTuple):
+    session: str | None
+    user: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request(Generic[T]):
+    """What a model call holds besides its history."""
+
+    api: Api
+    model: str
+    system: str = ""
+    tools: Sequence[tuple[T, Json]] = ()
+    """Each of the framework's tools, and its spelling."""
+    tool_choice: Any = None
+    """A name, several, or an object that holds some. Those tools are always sent."""
+    schemas: Sequence[Any] = ()
+    """What the framework sends whichever tools are chosen: the output's schema, output tools, handoffs."""
+    output_limit: int | None = None
+    window: int | None = None
+    """As the framework knows it. It serves only for a model that the engine does not know."""
+    own_markers: bool = False
+    """The application sets cache markers, so the engine adds none."""
+    held: Json | None = None
+    """The fields by which the provider holds the history."""
+
+
+class Window(NamedTuple, Generic[M, T]):
+    messages: list[M]
+    tools: list[T]
+    system_marker: Json | None
+    fitted: Fitted
+
+
+class _Known(NamedTuple):
+    fields: list[Any]
+    spelt: list[Spelt]
+    size: int
+
+
+class Bridge(Generic[M]):
+    """Threads and engines can share one: what it remembers is checked against each history."""
+
+    def __init__(self, dialect: Dialect[M]) -> None:
+        self._dialect = dialect
+        self._known = Cache[Hashable, _Known](CACHE_BYTES)
+
+    def fit(
+        self, engine: Engine, scope: Scope, request: Request[T], messages: Sequence[M], **options: Any
+    ) -> Window[M, T]:
+        spelt = self._spelt(scope, request.api, messages)
+        if any(one.said.marked for one in spelt):
+            request = replace(request, own_markers=True)
+        items = list(chain.from_iterable([one.items for one in spelt]))
+        fitted, tools = fit_spelt(engine, scope, request, items, **options)
+        if fitted.origins is None:
+            return Window(list(messages), tools, None, fitted)
+
+        wire = WIRES[request.api]
+        shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
+        for at, edit in edits_of(wire, spelt, wire.split(fitted.request)[1], fitted.origins()):
+            if edit:
+                shown.append(self._dialect.edited(None if at is None else messages[at], edit))
+            elif at is not None:
+                shown.append(messages[at])
+        system = fitted.request.get("system")
+        marker = {"cache_control": system[-1]["cache_control"]} if isinstance(system, list) else None
+        return Window(shown, tools, marker, fitted)
+
+    def _spelt(self, scope: Scope, api: Api, messages: Sequence[M]) -> list[Spelt]:
+        fields = list(map(self._dialect.fields, messages))
+        # Agents that share a session, and conversations that have none, are told apart by how they open.
+        key = scope, api, hash(self._dialect.read(messages[0]).text) if messages else 0
+        known = self._known.get(key) or _Known([], [], 0)
+        shared = common_prefix(known.fields, fields)
+        new = [_spelt(self._dialect.read(message), api) for message in messages[shared:]]
+        spelt = known.spelt[:shared] + new
+        size = known.size - sum(one.size for one in known.spelt[shared:]) + sum(one.size for one in new)
+        self._known.put(key, _Known(known.fields[:shared] + _snapshot(fields[shared:]), spelt, size), size)
+        return spelt
+
+
+def fit_spelt(
+    engine: Engine, scope: Scope, request: Request[T], items: Sequence[Any], **options: Any
+) -> tuple[Fitted, list[T]]:
+    """Fit a history that is in the wire format already. Returns the tools to send as well."""
+    if engine.settings.window is None and model_facts(request.model).window is None:
+        options.setdefault("window", request.window)
+    fitted = engine.fit(_body(request, items), api=request.api, session=scope.session, user=scope.user, **options)
+    return fitted, _chosen(request.tools, fitted)
+
+
+def ready_tools(engine: Engine, names: Sequence[str] | None) -> list[Json]:
+    """Each with `name`, `description` and `input_schema`."""
+    if names is None:
+        names = ("recall", "find_tools") if engine.settings.max_tools else ("recall",)
+    return engine.ready_tools(*names, api="anthropic") if names else []
+
+
+def answer(fitted: Fitted | None, name: str, arguments: str | Mapping[str, Any]) -> str:
+    """`fitted` is None when a run is resumed in a process that did not fit the model's call."""
+    if fitted is None:
+        return "This call was made before the application restarted. Make it again."
+    return fitted.answer(name, arguments) if fitted.session else f"Error: {name} is not available in this conversation."
+
+
+def observe(fitted: Fitted, input_tokens: int | None) -> None:
+    """Every framework reports the whole prompt, cached parts included."""
+    fitted.observe({"input_tokens": input_tokens, "prompt_tokens": input_tokens})
+
+
+def user_in(context: Any) -> str | None:
+    """The `user_id` of an application's context, as a field or a key."""
+    user = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
+    return None if user is None else str(user)
+
+
+def _spelt(said: Said, api: Api) -> Spelt:
+    items = _snapshot(spell(said, api))
+    return Spelt(said, items, 2 * len(encode(items)) + 1000)
+
+
+def _body(request: Request[T], items: Sequence[Any]) -> Json:
+    wire = WIRES[request.api]
+    body: Json = {"model": request.model, wire.field: items}
+    if request.system and wire.system_field:
+        body[wire.system_field] = request.system
+    elif request.system:
+        body[wire.field] = [{"role": "system", "content": request.system}, *items]
+    if request.tools:
+        body["tools"] = [spelling for _, spelling in request.tools]
+    if choice := request.tool_choice:
+        names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
+        allowed = {"type": "allowed_tools", "tools": [{"name": name} for name in names]}
+        body["tool_choice"] = choice if isinstance(choice, dict) else allowed
+    if request.api == "anthropic" and request.own_markers:
+        body["cache_control"] = {"type": "ephemeral"}
+    return body | spell_options(request.api, request.output_limit, request.schemas) | (request.held or {})
+
+
+def _chosen(tools: Sequence[tuple[T, Json]], fitted: Fitted) -> list[T]:
+    """In the engine's order, which keeps the cache. A provider's own tool may have no name, and always stays."""
+    places = {tool_name(tool): at for at, tool in enumerate(fitted.request.get("tools") or ())}
+    named = [(tool_name(spelling), tool) for tool, spelling in tools]
+    kept = [(places.get(name, -1), tool) for name, tool in named if name is None or name in places]
+    return [tool for _, tool in sorted(kept, key=lambda pair: pair[0])]
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of the containers, so that an edit made in place shows as a difference."""
+    if isinstance(value, dict):
+        return {key: _snapshot(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_snapshot(child) for child in value]
+    return tuple(map(_snapshot, value)) if isinstance(value, tuple) else value
