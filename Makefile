@@ -21,6 +21,7 @@ lint: $(UV)
 bench: $(UV)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/agent.py
+	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/frameworks.py
 	$(RUN) python benchmarks/inspector.py
 
 $(UV):
