@@ -2,11 +2,14 @@
 
 Each has a tool, a model that answers at once, and a session in a SQLite file. The peers get no context management,
 which would only slow them. A session is replaced, untimed, once it has outgrown its length.
+`--cpu` measures CPU time instead of the time that passes.
 """
 
 import asyncio
 import sqlite3
+import sys
 import tempfile
+import time
 from itertools import count, cycle, islice
 from pathlib import Path
 
@@ -113,7 +116,14 @@ class PydanticAI:
         return ai.ModelResponse(calls or [ai.TextPart(text)])
 
 
-def turns(contender, length: int):
+def cpu_timed(action) -> float:
+    """Milliseconds, on all threads. It leaves out waiting for the disk, and for a core on a busy machine."""
+    start = time.process_time()
+    action()
+    return (time.process_time() - start) * 1000
+
+
+def turns(contender, length: int, timed):
     """The time of each further turn. One untimed turn brings a session to its length."""
     for seed in count():
         talk, session = conversation(seed), f"{length}-{seed}"
@@ -126,6 +136,7 @@ def turns(contender, length: int):
 
 def main() -> None:
     print_machine()
+    timer = cpu_timed if "--cpu" in sys.argv else timed
     kinds = {
         "worktop, run_sync": Worktop,
         "worktop, await run": WorktopAsync,
@@ -135,7 +146,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         contenders = {name: kind(Path(folder, f"{kind.__name__}.db")) for name, kind in kinds.items()}
         for length, target in TARGETS.items():
-            times = medians({name: turns(one, length).__next__ for name, one in contenders.items()}, ROUNDS)
+            times = medians({name: turns(one, length, timer).__next__ for name, one in contenders.items()}, ROUNDS)
             print_heading(f"One turn on {length:,} messages")
             for name, taken in times.items():
                 print_figure(name, taken, "ms")

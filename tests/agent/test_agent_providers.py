@@ -1,6 +1,7 @@
 """The loop against the strict provider, through the real SDKs."""
 
 import asyncio
+import gc
 import json
 
 import httpx2
@@ -122,3 +123,16 @@ def test_odd_streams_and_answers():
     ):
         with pytest.raises(RunFailed, match=message):
             asyncio.run(model.complete({}, on_text))
+
+
+@pytest.mark.parametrize("api", [CHAT, CLAUDE])
+def test_one_agent_serves_loop_after_loop_quietly(api, engine, caplog):
+    async def turn():
+        text = (await agent.run("Hi")).text
+        gc.collect()
+        return await asyncio.sleep(0.01, text)
+
+    with Provider() as provider:
+        agent = agent_for(api, provider, engine)
+        assert [asyncio.run(turn()) for _ in range(3)] == ["OK"] * 3
+    assert caplog.text == ""

@@ -165,3 +165,17 @@ def test_the_agent_goes_on_from_fit_and_its_last_reply_can_be_retracted(engine):
     agent.run_sync("Next", session="s")
     assert "Earlier" in words(model.requests[1]) and "Wrong fact" not in words(model.requests[1])
     assert engine.session("s").handles() == ["#1", "#2", "#3", "#4", "#5"]
+
+
+def test_a_fork_leaves_both_sides_working(url):
+    code = """
+def look():
+    time.sleep(0.05)
+def turn():
+    return Agent(ScriptedModel(("look", {}), "Hi"), tools=[look], engine=engine, lease=600).run_sync("Go").text
+turn()
+if os.fork() == 0:
+    os._exit(turn() != "Hi")
+assert (os.wait()[1], turn()) == (0, "Hi")
+"""
+    subprocess.run([sys.executable, "-c", WORKER + code, url], check=True, timeout=60)

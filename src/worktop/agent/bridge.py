@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import os
+import selectors
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -38,7 +39,9 @@ class _Loop:
     """A thread's own loop. It outlasts a call, so that connections to the model do too."""
 
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        # A forked child shares an epoll, and would deafen its parent's loop by closing its own copy.
+        forks = hasattr(os, "fork")
+        self.loop = asyncio.SelectorEventLoop(selectors.PollSelector()) if forks else asyncio.new_event_loop()
         weakref.finalize(self, self.loop.close)
 
 

@@ -159,16 +159,15 @@ class Model:
     def _connect(self) -> Any:
         variable = "ANTHROPIC_API_KEY" if self.api == "anthropic" else "OPENAI_API_KEY"
         key = self._api_key or os.environ.get(variable) or ("none" if self._base_url else None)  # a local server
+        # With an HTTP client of its own making, an SDK tries to close it on whichever loop collects it, and fails.
         if self.api == "anthropic":
-            from anthropic import AsyncAnthropic
+            import anthropic
 
-            # This SDK adds /v1 by itself.
-            return AsyncAnthropic(
-                api_key=key, base_url=self._base_url and self._base_url.rstrip("/").removesuffix("/v1")
-            )
-        from openai import AsyncOpenAI
+            url = self._base_url and self._base_url.rstrip("/").removesuffix("/v1")  # this SDK adds it
+            return anthropic.AsyncAnthropic(api_key=key, base_url=url, http_client=anthropic.DefaultAsyncHttpxClient())
+        import openai
 
-        return AsyncOpenAI(api_key=key, base_url=self._base_url)
+        return openai.AsyncOpenAI(api_key=key, base_url=self._base_url, http_client=openai.DefaultAsyncHttpxClient())
 
 
 def _text_in(event: Json) -> str:
