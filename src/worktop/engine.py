@@ -33,9 +33,12 @@ from worktop.wire.message import encodable
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
     from worktop.memory import Memory
+    from worktop.search.guard import Model
     from worktop.search.models import Embed, Embedder, Rerank
+    from worktop.summaries.summarizer import Summarizer
 
 MAX_NAME = 256
+ASSISTANT_TIMEOUT = 60  # seconds, for its work in the background: a call waits only `model_timeout`
 
 _UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
@@ -45,8 +48,8 @@ class Engine:
 
     Arguments are the fields of `Settings`. Those not given come from `WORKTOP_*` variables, then from `config`, which
     is `./worktop.toml` by default. `store` is a URL or a `Store`, and `index` a URL or an `Index`. `assistant` is a
-    model, as a function from a prompt to its answer, for rewriting queries, choosing tools and extracting
-    memories.
+    model for rewriting queries, choosing tools and extracting memories, and `summarizer` one for summaries. Each is a
+    function from a prompt to its answer, "openai:MODEL" or "https://HOST/v1#MODEL"; "" turns off the settings' own.
     """
 
     def __init__(
@@ -59,7 +62,8 @@ class Engine:
         embedder: str | Embed | Embedder | None = None,
         reranker: str | Rerank | None = None,
         retriever: Retriever | None = None,
-        assistant: Callable[[str], str] | None = None,
+        assistant: str | Model | None = None,
+        summarizer: str | Model | None = None,
         config: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
         **settings: Any,
@@ -68,6 +72,8 @@ class Engine:
         index_url, own = (index, None) if index is None or isinstance(index, str | os.PathLike) else (None, index)
         named = {"window": window, "reserve": reserve, "store": url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
+        assistant = _model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
+        summarizer = _model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
         self.store = opened or open_store(self.settings.store)
         self.index = own or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
         self._clock = clock
@@ -75,7 +81,12 @@ class Engine:
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
         self._expiry = Expiry(self.store, lifetime, clock, self._services.release)
         self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, self._expiry)
-        self._fitter = Fitter(self._logs, self._services, clock)
+        self._summarizer: Summarizer | None = None
+        if summarizer:
+            from worktop.summaries import summarizer as summaries
+
+            self._summarizer = summaries.Summarizer(summarizer, self.settings, self._logs, clock)
+        self._fitter = Fitter(self._logs, self._services, clock, self._summarizer)
         self.rounds = Rounds(self._logs, clock)
         """For a gateway: the calls and results that it keeps from its clients."""
 
@@ -161,7 +172,13 @@ class Engine:
         """An agent's hold on a session, not yet taken."""
         return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._fitter.counter)
 
+    def wait_for_summaries(self, timeout: float | None = None) -> bool:
+        """Wait for those under way, which `close` would drop. Says whether they all ended in time."""
+        return self._summarizer is None or self._summarizer.wait(timeout)
+
     def close(self) -> None:
+        if self._summarizer:
+            self._summarizer.close()
         self._expiry.close()
         self._services.close()
         if self.index:
@@ -188,6 +205,15 @@ def count_tokens(
     reader = Reader(wire, wire.items(request), 0)
     messages = [reader.copy(at).raw for at in range(len(reader.items))]
     return tokens.count_tokens({**request, wire.field: messages}, api=wire.api, tokenizer=tokenizer)
+
+
+def _model(role: str, given: str | Model | None, setting: str | None, timeout: float) -> Model | None:
+    chosen = setting if given is None else given
+    if chosen is None or chosen == "":
+        return None
+    from worktop.search.models import model_from
+
+    return model_from(chosen, role, timeout)
 
 
 def _chosen(session: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -37,6 +37,9 @@ from worktop.window.plan import Extras, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
 from worktop.wire import Wire
+
+if TYPE_CHECKING:
+    from worktop.summaries.summarizer import Summarizer
 
 MAX_ATTEMPTS = 100
 
@@ -69,7 +72,10 @@ class _Read:
 
 
 class Fitter:
-    def __init__(self, logs: Logs, services: Services, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, logs: Logs, services: Services, clock: Callable[[], float], summarizer: "Summarizer | None"
+    ) -> None:
+        self._summarizer = summarizer
         self._logs, self._services, self._settings, self._clock = logs, services, services.settings, clock
         self._envelopes = Envelopes(services.settings.cache_mb * 2**18)
         self._counters = Cache[tuple[str, str], tokens.Counter](64)
@@ -127,6 +133,9 @@ class Fitter:
             with suppress(DoesNotFit):  # then this plan has to do without them
                 return self._attempt(*given, log, due)
 
+        if self._summarizer and decided.rewrite:
+            remarks += self._summarizer.remarks(log.key)
+
         drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
         for entry in drafts.values():
             scene.tokens(entry)
@@ -136,6 +145,8 @@ class Fitter:
         if not self._logs.append(target, record, drafts, read.aliases):
             return target
         selection.learn()
+        if self._summarizer:
+            self._summarizer.consider(target, scene, frame.window)
         return self._fitted(call, read, target, record, scene)
 
     def _with_tools(self, call: Call, read: _Read, names: tuple[str, ...]) -> tuple[Call, _Read]:
@@ -159,6 +170,7 @@ class Fitter:
         scene = Scene(
             found.entries, wire, model, counter, counted_by, settings, allowed.limit - system, 0, now, log.pins, reader
         )
+        scene.summaries = log.summaries
 
         choice = None
         if names := self._choose_tools(call, envelope, toolbox, scene, tools, found, remarks):

@@ -3,7 +3,7 @@
 import msgspec
 
 from worktop.log.log import Branch
-from worktop.log.records import CallRecord
+from worktop.log.records import CallRecord, SummaryRecord
 from worktop.tokens import Model, model_facts
 from worktop.window.scene import size
 
@@ -41,7 +41,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     full_tokens: int = 0
     """Of the request as it was given."""
     cost_units: float = 0
-    """Input cost in uncached tokens, by the model's cache prices."""
+    """Input cost in uncached tokens, by the model's cache prices. It includes `summary_cost_units`."""
+    summary_tokens: int = 0
+    """What the summariser has read and written since the session's last call."""
+    summary_cost_units: float = 0
     full_cost_units: float = 0
     """The same for sending everything."""
     price: float | None = None
@@ -76,6 +79,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
             f"cached: {self.cached_tokens:,} tokens"
             + (f", through {self.cached_through}" if self.cached_through else ""),
             f"cost: {cost}",
+            *([f"summariser: {self.summary_tokens:,} tokens, in the cost"] if self.summary_tokens else []),
             *([f"rewrite: {self.rewrite}"] if self.rewrite else []),
             f"kept: {self.kept} messages",
             *(f"{change.action}: {change.subject} ({change.why})" for change in self.changes),
@@ -90,6 +94,7 @@ _ADDED = {
     "memory": "memories",
     "passage": "passages from knowledge",
     "recall": "recalled turns",
+    "summary": "a model's summary",
     "digest": "stands for what moved out",
     "notes": "for this turn",
     "instructions": "for this call",
@@ -116,6 +121,7 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
     full_cached += unchosen if full_cached else 0
     tokens, full = sum(layers.values()), round((fixed + unchosen + branch.tokens) * scale)
     cached = min(round(cached * scale), tokens) if cached >= model.cache_minimum else 0
+    summarising = round(sum(_summary_cost(model, work) for work in branch.summarised), 1)
     return Report(
         session=session,
         call=call,
@@ -131,11 +137,13 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
         cached_tokens=cached,
         cached_through=through if cached else None,
         full_tokens=full,
-        cost_units=_cost(model, tokens, cached),
+        cost_units=_cost(model, tokens, cached) + summarising,
+        summary_tokens=sum(work.read + work.wrote for work in branch.summarised),
+        summary_cost_units=summarising,
         full_cost_units=_cost(model, full, min(round(full_cached * scale), full)),
         price=model.input_price,
         citations={ref.number: ref.id.split("|", 2)[2] for piece in pieces for ref in piece.refs if ref.number},
-        remarks=list(record.remarks),
+        remarks=[*record.remarks, *dict.fromkeys(work.failure for work in branch.summarised if work.failure)],
     )
 
 
@@ -144,6 +152,14 @@ def _cost(model: Model, tokens: int, cached: int) -> float:
         return tokens
     cached = cached if cached >= model.cache_minimum else 0
     return round(cached * model.cache_read + (tokens - cached) * model.cache_write, 1)
+
+
+def _summary_cost(model: Model, work: SummaryRecord) -> float:
+    """A summariser whose prices are not known is taken to cost what `model` does."""
+    if work.cost is not None and model.input_price:
+        return work.cost / model.input_price
+    output = model.output_price / model.input_price if model.output_price and model.input_price else 1
+    return work.read + work.wrote * output
 
 
 def _changes(branch: Branch) -> list[Change]:

@@ -142,10 +142,21 @@ class Settings(_Section, frozen=True):
     """Put passages ahead of the history, not beside the request. New ones then cost the cache."""
     embedder: str | None = None
     reranker: str | None = None
+    assistant: str | None = None
     assistant_tasks: tuple[Task, ...] = ("queries", "tools", "memories")
     """What the `assistant` model, if there is one, is asked to do."""
     model_timeout: Annotated[float, Meta(gt=0)] = 5.0
     """Seconds that a call waits for an embedder, reranker, retriever or assistant."""
+
+    summarizer: str | None = None
+    summarize_after: Positive | None = None
+    """Tokens of new messages that call for a summary. Default: 0.6 of what history may grow to."""
+    summarize_every: Positive | None = None
+    """User turns that call for one, whatever their size."""
+    summary_window: Annotated[int, Meta(ge=2_000)] | None = None
+    """The summariser's window. Default: its own if known, else the call's; at most 16,000."""
+    summary_timeout: Annotated[float, Meta(gt=0)] = 120.0
+    """Seconds for one answer of the summariser. No call waits for it."""
 
     compact_json: bool = True
     label_results: bool = False

@@ -40,7 +40,7 @@ def command(
     if html and html.exists() and html.samefile(file):
         raise InvalidInput(f"--html would overwrite {file}. Name another file.")
     with (
-        Engine(window=window, reserve=reserve, store="memory://", config=config) as engine,
+        Engine(window=window, reserve=reserve, store="memory://", assistant="", summarizer="", config=config) as engine,
         progress("Replaying", sum(len(one.calls) for one in conversations)) as advance,
     ):
         replays = [

@@ -21,11 +21,12 @@ from worktop.log.records import (
     RetractionRecord,
     RoundsRecord,
     RunRecord,
+    SummaryRecord,
 )
 from worktop.stores import Cursor, Key
 from worktop.window.budget import Calibration
 from worktop.window.history import Entry
-from worktop.window.scene import Piece
+from worktop.window.scene import Piece, Summary
 from worktop.wire import WIRES, Form, Json, Message
 from worktop.wire.message import decode
 
@@ -57,6 +58,8 @@ class Branch:
     rewritten_at: int = 0
     amendments: int = 0
     """How many of the log's amendments its plan has taken in."""
+    summarised: Sequence[SummaryRecord] = ()
+    """The summariser's work that its last call accounts for."""
 
     def until(self, length: int, id: int) -> "Branch":
         entries = self.entries[:length]
@@ -97,6 +100,8 @@ class Log:
         """Once an agent has run in this session."""
         self.retractions: Mapping[int, bool] = {}
         """By entry number: whether any of it is withdrawn, and not just corrected."""
+        self.summaries: list[Summary] = []
+        self._unreported: tuple[SummaryRecord, ...] = ()
         self.citations = 0
         """The highest number that a passage has been shown under."""
         self.derived: dict[str, object] = {}
@@ -133,6 +138,10 @@ class Log:
             added = [self._enter(one, record.time, record.api, record.counted_by, {}) for one in record.added]
             self.journal.apply(record, added)
             return
+        if isinstance(record, SummaryRecord):
+            self.summaries += [record.summary] if record.summary else []
+            self._unreported += (record,)
+            return
         self.amendments.append(record)
         if isinstance(record, PinRecord):
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
@@ -167,6 +176,7 @@ class Log:
             if piece.refs:
                 self.citations = max(self.citations, *(ref.number for ref in piece.refs))
         branch.amendments = len(self.amendments)
+        branch.summarised, self._unreported = self._unreported, ()
         if record.rewrite:
             branch.rewritten_at = len(branch.entries)
         self.blobs |= record.blobs

@@ -1,4 +1,4 @@
-"""What a session stores: one record for each call, pin, retraction and step of an agent. This is log format 1.
+"""What a session stores: one record for each call, pin, retraction, summary and step of an agent. This is log format 1.
 
 Records are MessagePack arrays, so a field may be added only at the end and with a default.
 """
@@ -7,7 +7,7 @@ import msgspec
 
 from worktop.errors import StoreError
 from worktop.window.budget import Calibration
-from worktop.window.scene import Piece
+from worktop.window.scene import Piece, Summary
 
 
 class _Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -130,7 +130,19 @@ class RunRecord(_Record, tag=8):
     """The calls that wait for a person, as JSON. None leaves them as they are."""
 
 
-Record = CallRecord | PinRecord | RetractionRecord | RoundsRecord | RunRecord
+class SummaryRecord(_Record, tag=20):
+    time: float
+    summary: Summary | None
+    """None if a message that it read was retracted meanwhile."""
+    read: int
+    wrote: int
+    """Tokens."""
+    cost: float | None
+    """USD, if the summariser's prices are known."""
+    failure: str | None = None
+
+
+Record = CallRecord | PinRecord | RetractionRecord | RoundsRecord | RunRecord | SummaryRecord
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode

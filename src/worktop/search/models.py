@@ -1,7 +1,8 @@
-"""Embedders and rerankers, from the ways a user can name them."""
+"""Embedders, rerankers and language models, from the ways a user can name them."""
 
 import contextlib
 import importlib.util
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from worktop.errors import MissingExtra, SettingsError
+from worktop.search.guard import Model, Unavailable
+from worktop.window.text import well_formed
 
 Embed = Callable[[list[str]], Any]
 """Texts in; a vector for each out, as lists or an array."""
@@ -56,16 +59,71 @@ def embedder_from(setting: str | Embed | Embedder) -> Embedder:
         name = model or LOCAL_EMBEDDER
         load = _local("SentenceTransformer", name)
         return Embedder(name, lambda texts: load().encode(texts, show_progress_bar=False), batch=16)
-    if kind == "openai" and model:
-        base_url = os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1")
-        return Embedder.endpoint(model, base_url, os.environ.get("OPENAI_API_KEY"))
-    base_url, _, model = setting.partition("#")
-    if kind in ("http", "https") and model:
-        return Embedder.endpoint(model, base_url, os.environ.get("EMBEDDER_API_KEY"))
+    if endpoint := _endpoint(setting, "embedder"):
+        return Embedder.endpoint(*endpoint)
     raise SettingsError(
         f'Unknown embedder {setting!r}. Use "local", "local:MODEL", "openai:MODEL", "https://HOST/v1#MODEL" '
         "or a function."
     )
+
+
+def _endpoint(setting: str, role: str) -> tuple[str, str, str | None] | None:
+    """The model, base URL and key behind "openai:MODEL" or "https://HOST/v1#MODEL"."""
+    kind, _, model = setting.partition(":")
+    if kind == "openai" and model:
+        return model, os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"), os.environ.get("OPENAI_API_KEY")
+    base_url, _, model = setting.partition("#")
+    return (model, base_url, os.environ.get(f"{role.upper()}_API_KEY")) if kind in ("http", "https") and model else None
+
+
+class Reply(str):
+    """A model's answer, which may know the tokens that were read and written for it."""
+
+    usage: tuple[int, int] | None = None
+
+
+class BadReply(Unavailable):
+    """A reply that was paid for and is of no use."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class ChatModel:
+    """Any OpenAI-compatible `/chat/completions`, as a function from a prompt to its answer."""
+
+    def __init__(self, name: str, base_url: str, api_key: str | None, timeout: float) -> None:
+        import httpx2
+
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self.name, self._client = name, httpx2.Client(base_url=base_url, headers=headers, timeout=timeout)
+
+    def __call__(self, prompt: str) -> Reply:
+        request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
+        response = self._client.post("chat/completions", json=request)
+        if not response.is_success:  # the URL and the body may hold a credential, and this text reaches reports
+            raise Unavailable(f"The model {self.name} answered with HTTP {response.status_code}")
+        body = response.json()
+        if body.get("error") or not body.get("choices"):
+            raise Unavailable(f"The model {self.name} answered with an error")
+        choice, usage = body["choices"][0], body.get("usage") or {}
+        reply = Reply(choice["message"].get("content") or "")
+        if usage.get("prompt_tokens"):
+            reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)
+        if choice.get("finish_reason") not in (None, "stop", "eos", "end_turn"):
+            raise BadReply(f"The model {self.name} was cut off", reply)
+        if not reply.rpartition("</think>")[2].partition("<think>")[0].strip():
+            raise BadReply(f"The model {self.name} gave no answer", reply)
+        return reply
+
+
+def model_from(setting: str | Model, role: str, timeout: float) -> Model:
+    if callable(setting) and not inspect.iscoroutinefunction(setting):
+        return setting
+    if isinstance(setting, str) and (endpoint := _endpoint(setting, role)):
+        return ChatModel(*endpoint, timeout)
+    raise SettingsError(f'{role}: expected "openai:MODEL", "https://HOST/v1#MODEL" or a function that is not async.')
 
 
 def reranker_from(setting: str | Rerank) -> Rerank:

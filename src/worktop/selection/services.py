@@ -33,9 +33,8 @@ class Services:
         retriever: Retriever | None,
         assistant: Model | None,
     ) -> None:
-        for name, function in (("retriever", retriever), ("assistant", assistant)):
-            if function is not None and not callable(function):
-                raise SettingsError(f"{name}: expected a function, got a {type(function).__name__}.")
+        if retriever is not None and not callable(retriever):
+            raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
         self.settings, self.index, self.retriever = settings, index, retriever
         self._clock, self._assistant = clock, assistant
         self._models = embedder or settings.embedder, reranker or settings.reranker

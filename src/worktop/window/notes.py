@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from worktop.settings import seconds
 from worktop.window.excerpt import excerpt
 from worktop.window.history import end_of_turns, exchange_at, pair
-from worktop.window.scene import Piece, Scene
+from worktop.window.scene import Piece, Ref, Scene
 from worktop.window.text import call_label, fenced, well_formed
 
 SHORTEST_NOTE = 50  # tokens
@@ -57,6 +57,7 @@ def stale_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
     """A note for each result on show, or quoted, that has outlived its tool's shelf life."""
     if not any(rule.shelf_life for rule in scene.settings.tools.values()):
         return []
+    pieces = [piece for piece in pieces if Ref("summary") not in piece.refs]  # it is given no such result
     places = sorted({at for piece in pieces for at in (piece.quotes if piece.text else (piece.at,))})
     return [scene.said("notes", len(scene.entries) - 1, text) for at in places for text in _stale(scene, at)]
 

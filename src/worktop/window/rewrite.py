@@ -14,8 +14,11 @@ from worktop.window.history import end_of_turns, exchange_at, exchanges, exchang
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.shaping import Shaper
 from worktop.window.squeeze import squeeze
+from worktop.window.summary import summary_pieces
 
 SHORTEST_SEQUEL = 100  # tokens
+SUMMARY_SHARE = 0.6
+"""The most of a fresh digest's size that a model's summaries may take."""
 MARK_TOKENS = 30
 """Enough to say what has left the window."""
 
@@ -119,10 +122,14 @@ def _digests(
 ) -> list[Piece]:
     """The digests to stand at `place`: the cached ones that can stay, and a new one."""
     retired = {at for at, _ in cleared}
+    summaries = summary_pieces(scene, cut, int(min(sizes.fresh_digest, room - MARK_TOKENS) * SUMMARY_SHARE))
     still_cached = [(p.at, p.form, p.text) for p in cached[:place]] == [(p.at, p.form, None) for p in pieces[:place]]
     kept = list(
-        takewhile(lambda p: p.layer == "digest" and p.at < cut and retired.isdisjoint(p.quotes), cached[place:])
+        takewhile(
+            lambda p: p.layer == "digest" and p.at < cut and (p.refs or retired.isdisjoint(p.quotes)), cached[place:]
+        )
     )
+    still_cached = still_cached and [piece for piece in kept if piece.refs] == summaries
     leaving = size(piece for piece in cached if piece.layer == "history" and piece.at < cut)
     sequel = max(int(leaving * sizes.sequel), SHORTEST_SEQUEL)
     recent = min(size(piece for piece in pieces if piece.layer == "history"), sizes.recent)
@@ -131,6 +138,7 @@ def _digests(
         kept = []
     while kept and size(kept) + max(min(sequel * 0.6, room * 0.3), MARK_TOKENS) > room:
         kept.pop()
+    kept = max(kept, summaries, key=len)  # they lead, and the digest covers what they lack
     most = min(max(share - size(kept), MARK_TOKENS), room - size(kept))
     limit = max(sizes.fresh_digest - size(kept), sequel if kept else 0)
     return [*kept, digest(scene, cut, [*pieces, *kept], cleared, limit, most)]

@@ -20,7 +20,7 @@ _DEFAULT_RULE = ToolRule()
 class Ref(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Where a selected note came from, so that it is not repeated and can be withdrawn."""
 
-    kind: Literal["memory", "passage", "recall"]
+    kind: Literal["memory", "passage", "recall", "summary"]
     id: str = ""
     number: int = 0
     """The number that a passage is cited by."""
@@ -40,6 +40,17 @@ class Piece(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     quotes: tuple[int, ...] = ()
     """The places of the messages that a text draws on."""
     refs: tuple[Ref, ...] = ()
+
+
+class Summary(msgspec.Struct, array_like=True, omit_defaults=True):
+    """What a model wrote of the messages before `stop`; or, of a long paste, only of the last of them."""
+
+    stop: int
+    seal: bytes
+    """A hash of the messages that it read."""
+    sections: list[list[str]]
+    """The lines under each heading. Empty after a try that failed."""
+    paste: bool = False
 
 
 def size(pieces: Iterable[Piece]) -> int:
@@ -63,6 +74,8 @@ class Scene:
     """Entry numbers."""
     reader: str | None = None
     """The name of a tool in the request with which the model can open a handle."""
+    summaries: Sequence[Summary] = ()
+    """All that the log holds, whichever history they read."""
 
     @cached_property
     def history_tokens(self) -> int:

@@ -1,0 +1,1 @@
+"""Summaries that a model writes in the background. `window.summary` shows them."""

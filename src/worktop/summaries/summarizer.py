@@ -1,0 +1,187 @@
+"""When a summary is due, and the job that writes and stores it.
+
+A job works on a copy of the history, and only ever adds records. Each is sealed to the messages that it read, so
+nothing that happens to the session meanwhile can be undone by it.
+"""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from worktop.log.log import Log
+from worktop.log.logs import Logs
+from worktop.log.records import RetractionRecord, SummaryRecord
+from worktop.search.guard import Model, Unavailable
+from worktop.search.models import ChatModel
+from worktop.settings import Settings
+from worktop.stores import Key
+from worktop.summaries.transcript import Transcript
+from worktop.summaries.workers import Workers
+from worktop.summaries.writer import PASTE, PROMPT, Caller, Writer
+from worktop.tokens import model_facts
+from worktop.window.depth import working_size
+from worktop.window.history import Entry, end_of_turns, exchange_at
+from worktop.window.scene import Scene, Summary
+from worktop.window.summary import MOST_PASTES, Sections, seal, standing
+
+# Shares of what history may grow to.
+DUE_AT, OVERSIZED, LENGTH = 0.6, 0.5, 0.2
+
+SMALLEST_WINDOW, LARGEST_WINDOW = 2_000, 16_000  # tokens
+SHORTEST, LONGEST = 150, 1_000
+SMALLEST_PASTE = 1_000
+MARGIN = 0.15
+"""Of the summariser's window, since it may count otherwise than the conversation's model."""
+PARTS_IN_A_JOB = 20
+"""A long backlog then makes way for other sessions, and the next call takes it up again."""
+
+
+class _Job(NamedTuple):
+    key: Key
+    epoch: str
+    numbers: list[int]
+    """Of the history's messages."""
+    amendments: int
+    """How many the log had when the job was made."""
+    stop: int
+    """Where the conversation's summary is to end. Zero if none is due."""
+    pastes: list[int]
+    count: Callable[[str], int]
+    window: int
+    length: int
+
+
+class _Obsolete(Exception):
+    """The engine was closed, the session deleted, or one of the job's messages retracted."""
+
+
+class Summarizer:
+    def __init__(self, model: Model, settings: Settings, logs: Logs, clock: Callable[[], float]) -> None:
+        self._settings, self._logs, self._clock = settings, logs, clock
+        self._facts = model_facts(model.name if isinstance(model, ChatModel) else "")
+        self._ask, self._workers = Caller(model, settings.summary_timeout), Workers()
+        self._storing, self._closed = threading.Lock(), False
+
+    def remarks(self, key: Key) -> list[str]:
+        """For the report of a rewrite."""
+        behind = not self._workers.has_room_for(key)
+        return ["The summariser is still at work, so the digest stands in for it."] if behind else []
+
+    def consider(self, log: Log, scene: Scene, window: int) -> None:
+        """Start a job if one is due. The caller holds `log`, which has just stored the call on `scene`."""
+        entries, settings = scene.entries, self._settings
+        if not entries or not self._workers.has_room_for(log.key):
+            return
+        space = min(scene.room, working_size(scene) or scene.room)
+        start, tried = _progress(log, entries)
+        stop = exchange_at(entries, max(end_of_turns(entries) - 1, 0)).start  # the newest exchange may yet change
+        due = sum(map(scene.tokens, entries[start:stop])) >= (settings.summarize_after or max(space * DUE_AT, 1))
+        if settings.summarize_every:
+            due = due or sum(entry.asks for entry in entries[start:stop]) >= settings.summarize_every
+        oversized = max(space * OVERSIZED, SMALLEST_PASTE)
+        pastes = [at for at in range(start, len(entries)) if entries[at].asks and scene.tokens(entries[at]) > oversized]
+        pastes = [at for at in pastes[-MOST_PASTES:] if at not in tried]
+        if due or pastes:
+            window = settings.summary_window or min(self._facts.window or window, LARGEST_WINDOW)
+            window = max(window, SMALLEST_WINDOW)
+            length = min(max(int(space * LENGTH), SHORTEST), LONGEST, window // 8)
+            history = log.key, log.cursor.epoch, [entry.number for entry in entries], len(log.amendments)
+            job = _Job(*history, stop if due else 0, pastes, scene.counter.text, window, length)
+            self._workers.offer(log.key, lambda: self._run(job))
+
+    def wait(self, timeout: float | None) -> bool:
+        return self._workers.wait(timeout)
+
+    def close(self) -> None:
+        """Waits for a write to the store, and never for the model."""
+        with self._storing:
+            self._closed = True
+
+    def _run(self, job: _Job) -> None:
+        with suppress(_Obsolete):
+            with self._held(job) as log:
+                _check(job, log)
+                log.derived.pop("summaries", None)
+                entries = [copy.copy(log.entries[number]) for number in job.numbers]  # a retraction edits an entry
+                known = [one for one in standing(log.summaries, entries, len(entries)) if one.sections]
+            skimmed = {one.stop - 1 for one in known if one.paste}
+            for at in job.pastes:
+                if at not in skimmed and self._write(job, entries, range(at, at + 1), [], None):
+                    skimmed.add(at)
+            last = next((one for one in reversed(known) if not one.paste), Summary(0, b"", []))
+            if last.stop < job.stop:
+                self._write(job, entries, range(last.stop, job.stop), last.sections, skimmed)
+
+    def _write(
+        self, job: _Job, entries: list[Entry], span: range, sections: Sections, skimmed: set[int] | None
+    ) -> bool:
+        """Take `span` into `sections`, storing each step. Without `skimmed`, it is a paste. False on failure."""
+        paste, writer = skimmed is None, Writer(self._ask, job.count, job.length)
+        # The window also holds the summary so far, and the answer.
+        limit = int(job.window * (1 - MARGIN)) - job.count(PROMPT + PASTE) - 3 * job.length
+        transcript = Transcript(self._settings.tools, job.count, limit)
+
+        def store(stop: int, sections: Sections, failure: str | None = None) -> None:
+            summary = Summary(stop, seal(entries[span.start if paste else 0 : stop]), sections, paste)
+            self._store(job, summary, writer, failure)
+
+        for done, part in enumerate(transcript.parts(entries, span.start, span.stop, skimmed or set()), 1):
+            with self._held(job) as log:
+                _check(job, log)
+            try:
+                sections = writer.updated(sections, part.said, paste)
+            except Unavailable as error:
+                store(span.stop, [], f"{error}, so the digest stands in.")  # which also puts off the next try
+                return False
+            if part.stop:
+                store(part.stop, sections)
+                if done >= PARTS_IN_A_JOB:
+                    break
+        return True
+
+    def _store(self, job: _Job, summary: Summary, writer: Writer, failure: str | None) -> None:
+        prices = self._facts.input_price, self._facts.output_price
+        cost = None if prices[0] is None or prices[1] is None else writer.read * prices[0] + writer.wrote * prices[1]
+        record = SummaryRecord(self._clock(), summary, writer.read, writer.wrote, cost, failure)
+        writer.read = writer.wrote = 0
+        with self._held(job) as log:
+            while log.cursor.epoch == job.epoch:
+                if _retracted(job, log):  # the text goes, but it was paid for
+                    record.summary = None
+                if self._logs.append(log, record):
+                    return
+
+    @contextmanager
+    def _held(self, job: _Job) -> Iterator[Log]:
+        with self._storing:
+            if self._closed:
+                raise _Obsolete
+            log = self._logs.open(job.key, fresh=True)
+            with log.lock:
+                yield log
+
+
+def _check(job: _Job, log: Log) -> None:
+    if log.cursor.epoch != job.epoch or _retracted(job, log):
+        raise _Obsolete
+
+
+def _retracted(job: _Job, log: Log) -> bool:
+    since = {record.number for record in log.amendments[job.amendments :] if isinstance(record, RetractionRecord)}
+    return bool(since) and not since.isdisjoint(job.numbers)
+
+
+def _progress(log: Log, entries: Sequence[Entry]) -> tuple[int, set[int]]:
+    """Where the last summary or failed try ended, and the places of the pastes that have had one.
+
+    A branch only grows, so this is worked out again only when the log gains a summary or an amendment.
+    """
+    state = next(reversed(log.branches)), len(log.amendments), len(log.summaries)
+    kept = log.derived.get("summaries")
+    if not isinstance(kept, tuple) or kept[0] != state:
+        found = standing(log.summaries, entries, len(entries))
+        start = max((one.stop for one in found if not one.paste), default=0)
+        kept = log.derived["summaries"] = state, start, {one.stop - 1 for one in found if one.paste}
+    return kept[1], kept[2]

@@ -1,0 +1,93 @@
+"""Messages as the summariser reads them, in parts that fit its window."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
+
+from worktop.settings import ToolRule
+from worktop.window.excerpt import excerpt
+from worktop.window.history import Entry, exchanges, pair
+from worktop.window.lines import segments
+from worktop.window.text import call_label, clip, well_formed
+from worktop.wire import Call
+
+MOST_PARTS = 16
+"""For one text. A longer one is excerpted first."""
+LABEL_TOKENS = 20
+
+
+class Said(NamedTuple):
+    speaker: str
+    text: str
+    step: str = ""
+    """For a result: the call and how it ended, in one line."""
+
+    def __str__(self) -> str:
+        return f"{self.speaker}: {self.text}"
+
+
+class Part(NamedTuple):
+    said: list[Said]
+    stop: int | None
+    """The place up to which the history has now been read. None in the middle of an exchange."""
+
+
+class Transcript(NamedTuple):
+    rules: Mapping[str, ToolRule]
+    count: Callable[[str], int]
+    limit: int
+    """Tokens in one part."""
+
+    def parts(self, entries: Sequence[Entry], start: int, stop: int, skimmed: Set[int] = frozenset()) -> Iterator[Part]:
+        """The messages at the places in `skimmed` have summaries of their own, so an excerpt will do."""
+        held, filled = list[Said](), 0
+        for span in exchanges(entries, start, stop):
+            most = self.limit // 2 if span.start in skimmed else self.limit * MOST_PARTS
+            said = [cut for whole in self._exchange(entries, span) for cut in self._split(whole, most)]
+            sizes = [self.count(str(one)) + 1 for one in said]
+            if held and filled + sum(sizes) > self.limit:
+                yield Part(held, span.start)
+                held, filled = [], 0
+            for one, tokens in zip(said, sizes, strict=True):
+                if held and filled + tokens > self.limit:
+                    yield Part(held, None)
+                    held, filled = [], 0
+                held.append(one)
+                filled += tokens
+        if held:
+            yield Part(held, stop)
+
+    def _exchange(self, entries: Sequence[Entry], span: range) -> Iterator[Said]:
+        calls = {(answer.at, answer.result): answer.call for answer in pair(entries, span)[0]}
+        for at in span:
+            entry, view = entries[at], entries[at].view
+            if None in entry.retracted:
+                continue
+            for index, result in enumerate(view.results):
+                if index not in entry.retracted:
+                    yield self._result(calls[at, index], well_formed(result.text))
+            if view.text:
+                yield Said("user" if view.role == "tool" else view.role, well_formed(view.text))
+            yield from (Said(f"call to {clip(call.name, 60)}", well_formed(call.arguments)) for call in view.calls)
+
+    def _result(self, call: Call | None, text: str) -> Said:
+        if call is None:
+            return Said("tool result", text)
+        # Such results may be shown only word for word, or only while they are current.
+        if (rule := self.rules.get(call.name)) and (not rule.shrink or rule.keep_latest or rule.shelf_life):
+            text = "(left out)"
+        return Said(f"result of {clip(call.name, 60)}", text, f"{call_label(call)} → {_opening(text)}")
+
+    def _split(self, said: Said, most: int) -> Iterator[Said]:
+        held, filled = "", LABEL_TOKENS
+        text = excerpt(said.text, most, self.count, f"{said.text[:200]} {said.text[-200:]}", "the rest is left out")
+        for segment in segments(text) if self.count(text) + filled > self.limit else [text]:
+            tokens = self.count(segment)
+            if held and filled + tokens > self.limit:
+                yield Said(said.speaker, held)
+                held, filled = "", LABEL_TOKENS
+            held, filled = held + segment, filled + tokens
+        yield said._replace(text=held)
+
+
+def _opening(text: str) -> str:
+    return " ".join(clip(text, 100).split())
