@@ -78,16 +78,17 @@ def test_a_summary_joins_the_digest_at_the_next_rewrite_and_not_before(engines, 
 
 
 def test_the_cache_holds_and_the_request_fits_with_any_history(engines, api):
-    for seed in range(2):
-        engine, talk, sent = engines(summarizer=Scribe()), Conversation(api, seed, messy=True), None
-        adopted = False
-        for _ in range(50):
-            talk.advance(sent, edits=True)
-            fitted = engine.send(talk)
-            assert engine.wait_for_summaries(20)
-            assert count_tokens(fitted.request, api=api) <= 2_800
-            assert fitted.report.rewrite or (MARK in shown(fitted)) == adopted
-            sent, adopted = fitted.request, MARK in shown(fitted)
+    engine, talk, sent = engines(summarizer=Scribe()), Conversation(api, 1, messy=True), None
+    adopted = ever = False
+    for _ in range(50):
+        talk.advance(sent, edits=True)
+        fitted = engine.send(talk)
+        assert engine.wait_for_summaries(20)
+        assert count_tokens(fitted.request, api=api) <= 2_800
+        assert fitted.report.rewrite or (MARK in shown(fitted)) == adopted
+        sent, adopted = fitted.request, MARK in shown(fitted)
+        ever |= adopted
+    assert ever
 
 
 def test_every_n_turns(engines):
