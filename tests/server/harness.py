@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import anthropic
 import httpx2
 import openai
+import openai.lib.streaming.chat
 import uvicorn
 
 from support import CHAT, CLAUDE, RESPONSES, Conversation
