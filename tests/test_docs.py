@@ -33,7 +33,7 @@ def pages_with(language=None):
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("WORKTOP_", "OPENAI_", "ANTHROPIC_")):
+        if name.startswith(("WORKTOP_", "OPENAI_", "ANTHROPIC_")) and name != "OPENAI_AGENTS_DISABLE_TRACING":
             monkeypatch.delenv(name)
 
 

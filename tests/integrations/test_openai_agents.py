@@ -69,3 +69,7 @@ def test_the_plain_runner_cannot_run_a_prepared_agent(engine, provider):
 
     with pytest.raises(InvalidInput, match="only a WorktopRunner"):
         LOOP.run(agents.Runner.run(support.runner.prepared(support.agent), "Hello"))
+
+
+def test_the_sdks_tracing_is_off_in_these_tests():
+    assert agents.trace("any").export() is None
