@@ -211,6 +211,20 @@ def test_a_retriever_and_an_inner_model_stay_out_of_the_streams(provider):
     assert all("Refunds take 17 days." in words(body) and "Refund policy" in words(body) for body in sent(provider))
 
 
+def test_a_chat_model_summarises_out_of_sight(provider):
+    summary = "实体与数字：正在逐个查询包裹\n偏好与约束：无\n决定：无\n已完成：无\n待办：无"
+    provider.script.extend([*lookups(CHAT, 7, width=7), "查完了。", *lookups(CHAT, 7, width=8)])
+    with Provider(*[summary] * 50) as scribe:
+        engine = Watched(window=8_000, summarizer=from_chat_model(chat_model(scribe, CHAT)))
+        agent = LangChain(engine, provider, CHAT)
+        streamed = agent.say(TASK, "streamed")
+        assert engine.wait_for_summaries(20)
+        streamed += agent.say("继续。", "streamed")
+        engine.close()
+
+    assert "正在逐个查询包裹" in words(sent(provider)) and streamed == "查完了。OK"
+
+
 def test_an_inner_model_called_in_a_node_is_not_streamed(provider):
     ask = from_chat_model(chat_model(provider, CHAT))
     graph = StateGraph(MessagesState).add_node("ask", lambda state: ask("Hello") and {}).add_edge(START, "ask")
