@@ -179,3 +179,14 @@ if os.fork() == 0:
 assert (os.wait()[1], turn()) == (0, "Hi")
 """
     subprocess.run([sys.executable, "-c", WORKER + code, url], check=True, timeout=60)
+
+
+def test_a_retracted_result_does_not_return_in_another_format(engine):
+    def look():
+        return "Wrong fact"
+
+    Agent(ScriptedModel(("look", {}), "Seen"), tools=[look], engine=engine).run_sync("Go", session="s")
+    engine.session("s").retract("#3")
+    other = ScriptedModel("Fine", name="anthropic:x")
+    Agent(other, tools=[look], engine=engine).run_sync("Next", session="s")
+    assert "Seen" in words(other.requests) and "Wrong fact" not in words(other.requests)

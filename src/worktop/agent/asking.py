@@ -12,6 +12,7 @@ from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on
+from worktop.log.turn import Turn
 from worktop.wire import Json
 
 
@@ -19,9 +20,9 @@ class Asking:
     """Remembers what the last call really offered, which is all that its reply may use."""
 
     def __init__(
-        self, run: Run, api: str, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
+        self, run: Run, turn: Turn, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
     ) -> None:
-        self._run, self._api, self._emit = run, api, emit
+        self._run, self._turn, self._emit = run, turn, emit
         self.streamed = ""
         self.sent: ModelCall | None = None
         self._chain = bridge.chain([one.wrap_model for one in middleware if one.wrap_model], self._send, Reply)
@@ -54,7 +55,9 @@ class Asking:
     async def _send(self, call: ModelCall) -> Reply:
         run, model = self._run, as_model(call.model)
         tools = [tool for tool in call.tools if tool.allowed(call.run)]
-        messages = formats.translate(call.messages, self._api, model.api)
+        messages, api = call.messages, self._turn.wire.api
+        if model.api != api:
+            messages = formats.translate(await bridge.blocking(self._turn.amended, messages), api, model.api)
         definitions = [tool.definition(model.api) for tool in tools]
         request = formats.request(model.api, call.system, messages, definitions, schema_of(call.output))
         fitted = await bridge.blocking(

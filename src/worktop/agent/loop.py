@@ -32,7 +32,7 @@ class Loop:
 
     def __init__(self, agent: Agent, run: Run, turn: Turn, emit: Callable[[Event], None] | None) -> None:
         self.agent, self.run, self.turn = agent, run, turn
-        self.asking = Asking(run, turn.wire.api, agent.middleware, emit)
+        self.asking = Asking(run, turn, agent.middleware, emit)
         self.acting = Acting(run, turn, agent.middleware, emit)
         self.offered = agent.tools
         self.output: Any = None

@@ -7,7 +7,7 @@ turn's own, so a worker that stalls past its lease cannot write over its success
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from worktop import tokens
 from worktop.errors import SessionBusy
@@ -82,6 +82,15 @@ class Turn:
         self._unsaved += checked
         self.messages += (read_only(message.raw) for message in checked)
         self.finished, self.approvals = {}, b"[]"
+
+    def amended(self, messages: Sequence[Json]) -> list[Json]:
+        """With retractions applied. `fit` does that itself, but would not know a message in another format."""
+        log = self._log
+        with log.lock:
+            self._logs.refresh(log)
+            pairs = zip(self.messages, log.journal.entries if log.journal else (), strict=False)
+            now = {id(given): entry.message.raw for given, entry in pairs if entry.message is not entry.original}
+        return [now.get(id(message), message) for message in messages]
 
     def change(self, change: Callable[[Json], StateChange]) -> None:
         """`change` sees the latest state, and no other change comes between."""
