@@ -17,6 +17,7 @@ from worktop.errors import (
     WorktopError,
 )
 from worktop.fitted import Fitted
+from worktop.prompt import system_prompt
 from worktop.report import Report
 from worktop.session import Session
 
@@ -41,6 +42,7 @@ __all__ = [
     "StoreUnavailable",
     "WorktopError",
     "count_tokens",
+    "system_prompt",
     "tool",
 ]
 

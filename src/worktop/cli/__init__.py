@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli import inspect, knowledge, memory, replay, serve, sessions, store
+from worktop.cli import evaluate, inspect, knowledge, lint, memory, replay, serve, sessions, store
 from worktop.cli.output import warn
 from worktop.errors import WorktopError
 
@@ -15,6 +15,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command("replay")(replay.command)
 app.command("serve")(serve.command)
 app.command("inspect")(inspect.command)
+app.command("eval")(evaluate.command)
+app.command("lint")(lint.command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(knowledge.app, name="knowledge")
 app.add_typer(memory.app, name="memory")

@@ -48,9 +48,8 @@ def read_conversations(path: Path, *, api: str | None = None, model: str | None 
     """`api` and `model` override what the file says or shows."""
     conversations: list[Conversation] = []
     by_history: dict[int, Conversation] = {}
-    for source, record in _records(path):
-        with _located(source):
-            wire, body = _body(record, api, model)
+    for source, wire, body in read_requests(path, api=api, model=model):
+        with located(source):
             system, items = wire.split(body)
             reader = Reader(wire, items, len(system))
             history = [reader.copy(at) for at in range(len(items))]
@@ -68,8 +67,18 @@ def read_conversations(path: Path, *, api: str | None = None, model: str | None 
     return conversations
 
 
+def read_requests(path: Path, *, api: str | None = None, model: str | None = None) -> Iterator[tuple[str, Wire, Json]]:
+    """Each request or message list in a file, as a request body, with its place."""
+    if not (records := _records(path)):
+        raise InvalidInput(f"{path}: there is no message here for a model to answer.")
+    for source, record in records:
+        with located(source):
+            wire, body = _body(record, api, model)
+        yield source, wire, body
+
+
 @contextmanager
-def _located(source: str) -> Iterator[None]:
+def located(source: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:

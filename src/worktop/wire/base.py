@@ -55,6 +55,11 @@ class View(msgspec.Struct, frozen=True):
     untidy: bool = False
     """The provider would refuse it as it is. Applying any form mends it."""
 
+    @property
+    def all_text(self) -> str:
+        """Its results, its own words and its calls' arguments."""
+        return "\n".join(filter(None, [*(r.text for r in self.results), self.text, *(c.arguments for c in self.calls)]))
+
 
 class Form(msgspec.Struct, omit_defaults=True):
     """How a message is shown when not as it came. Calls and results are numbered from 0 within the message."""

@@ -1,0 +1,72 @@
+"""Finds what in a request or an agent wastes tokens, breaks the cache, misleads the model or leaks."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from worktop import tokens
+from worktop.lint.finding import RULES, Finding
+from worktop.lint.prompts import check_prefix, check_prompt
+from worktop.lint.secrets import check_secrets
+from worktop.lint.tools import check_tools, described
+from worktop.log.envelope import Envelopes
+from worktop.settings import Settings, load_settings
+from worktop.window.budget import OUTPUT_LIMITS
+from worktop.wire import Message, content, wire_for
+
+if TYPE_CHECKING:
+    from worktop.agent import Agent
+
+__all__ = ["RULES", "Finding", "lint", "lint_agent"]
+
+
+def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settings | None = None) -> list[Finding]:
+    """`settings` are those that the request will be fitted with. Default: from the environment and `worktop.toml`."""
+    wire, settings = wire_for(request, api), settings or load_settings({})
+    system, history = wire.split(request)
+    envelope = Envelopes(0).read(wire, request, system, None)  # checks and copies the prompt and the tools
+    model = str(request.get("model") or "")
+    window, counter = settings.window or tokens.model_facts(model).window, tokens.Counter(model, wire.api)
+    system, field = envelope.system.value
+    prompt = "\n".join(filter(None, [content.read(field, "system")[0], *(wire.view(one).text for one in system)]))
+    tools = described(envelope.tools.value)
+
+    findings = [
+        *check_prompt(prompt, counter.message(wire.user_message(prompt)), window),
+        *check_prefix("system prompt", prompt),
+        *check_secrets("system prompt", prompt),
+        *check_tools(tools, settings.max_tools),
+        *_check_reserve(request, settings),
+    ]
+    for tool in tools:
+        findings += check_prefix(f"tool {tool.name}", tool.description)
+        findings += check_secrets(f"tool {tool.name}", f"{tool.description}\n{json.dumps(tool.parameters)}")
+    for at, item in enumerate(history, len(system)):
+        where = f"{wire.field}[{at}]"
+        findings += check_secrets(where, Message.copy_of(wire, item, where).view.all_text)
+    return findings
+
+
+def lint_agent(agent: "Agent", *, settings: Settings | None = None) -> list[Finding]:
+    """The agent's own prompt and all its tools. What middleware adds or hides during a run is not seen."""
+    from worktop.agent import formats
+
+    engine = vars(agent).get("engine")  # asking an agent that has none would create a store
+    model, settings = agent.model, settings or (engine.settings if engine else load_settings({}))
+    definitions = [tool.definition(model.api) for tool in agent.tools.values()]
+    request = {"model": model.name} | formats.request(model.api, agent.system, [], definitions, None)
+    findings = lint(request, api=model.api, settings=replace(settings, window=model.window or settings.window))
+    # An agent's calls all go through the engine, which keeps a reserve unless it is told not to.
+    return [one for one in findings if (one.rule, one.level) != ("reserve", "hint")]
+
+
+def _check_reserve(request: Mapping[str, Any], settings: Settings) -> Iterator[Finding]:
+    if settings.reserve == 0:
+        problem = "reserve is 0, so a full window leaves no room for the reply."
+        yield Finding("reserve", "settings", problem, "Set it to the longest reply that you expect, or leave it unset.")
+    elif settings.reserve is None and not any(map(request.get, OUTPUT_LIMITS)):
+        problem = "It has no output limit, so the room kept for the reply is a guess."
+        fix = "Set max_tokens, max_completion_tokens or max_output_tokens, or the reserve setting."
+        yield Finding("reserve", "request", problem, fix, "hint")
