@@ -10,7 +10,7 @@ from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
-from worktop import tokens
+from worktop import tokens, tracing
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.fitter import Call, Fitter
@@ -135,7 +135,11 @@ class Engine:
         if holder := wire.held_by_provider(request):
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
             return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
-        return self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow, add_tools))
+        with tracing.span("fit", model) as span:
+            fitted = self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow, add_tools))
+            if span:
+                span.fitted(fitted.report)
+        return fitted
 
     async def afit(self, request: Mapping[str, Any], **options: Any) -> Fitted:
         """`fit`, on a worker thread."""

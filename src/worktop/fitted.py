@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from worktop import tokens
+from worktop import tokens, tracing
 from worktop.errors import InvalidInput
 from worktop.report import Report
 from worktop.session import Session
@@ -49,4 +49,8 @@ class Fitted:
         """The result of the model's call to one of `Engine.ready_tools`. It reaches only what this call could."""
         if self._answer is None:
             raise InvalidInput(f"{name} has nothing to work on: the provider holds this conversation.")
-        return self._answer(name, arguments)
+        with tracing.span("execute_tool", name, session=self.session.id if self.session else None) as span:
+            result = self._answer(name, arguments)
+            if span:
+                span.called(arguments, result)
+        return result

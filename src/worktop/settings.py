@@ -101,6 +101,8 @@ class Gateway(_Section, frozen=True):
     observe: bool = False
     timeout: Duration = 600.0
     """The longest silence from the provider."""
+    inspector_token: str | None = None
+    """Mounts the inspector, which shows every tenant's conversations to whoever has this."""
 
     def __repr__(self) -> str:
         return "Gateway(...)"  # it holds a secret

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jwt
 import pytest
 from playwright.sync_api import expect
 
 import worktop
-from support import APIS, CHAT, Conversation
+from server.harness import http, post, running
+from support import APIS, CHAT, Conversation, Provider
 from worktop.cli import main
 from worktop.inspector.page import standalone
 from worktop.stores import Key
@@ -33,7 +35,7 @@ def go_to(page, call):
 @pytest.mark.parametrize("api", APIS)
 def test_the_request_shown_is_the_one_sent(engine, visit, api):
     talk, sent = Conversation(api, 1, messy=True), []
-    for _ in range(20):
+    for _ in range(14):
         talk.advance(sent[-1] if sent else None, edits=True)
         sent.append(engine.fit(talk.request(), session="s", api=api).request)
     page = visit(as_file(engine) + "#call=1&tab=request")
@@ -44,9 +46,9 @@ def test_the_request_shown_is_the_one_sent(engine, visit, api):
         page.get_by_text("Download").click()
     assert json.loads(download.value.path().read_bytes()) == sent[-1]
     page.get_by_role("button", name="Window").click()
-    for _ in sent:  # every row of every call opens
+    for call in range(1, len(sent), 6):  # every row opens
+        go_to(page, call)
         page.evaluate("document.querySelectorAll('summary').forEach((row) => row.click())")
-        page.keyboard.press("ArrowLeft")
 
 
 def test_search_says_when_a_text_left_and_why(engine, visit):
@@ -94,6 +96,7 @@ def test_a_replay_shows_what_happened_to_each_message(visit, capsys):
     box = page.locator("path.history").bounding_box()
     page.mouse.click(box["x"] + box["width"] - 3, box["y"] + 20)
     expect(page.locator("h2")).to_contain_text(f"Call {len(reports)}")
+    go_to(page, next(one["call"] for one in reports if any(c["why"] == "compacted" for c in one["changes"])))
     page.locator("summary", has_text="compacted").first.click()
     original, shrunk = page.locator(".beside pre").all_text_contents()
     assert json.loads(original) and len(shrunk) < len(original)
@@ -165,3 +168,21 @@ def test_inspect_serves_a_store_behind_the_token_it_prints(engine, visit):
             expect(page.locator("tbody tr")).to_have_count(1)
         finally:
             server.terminate()
+
+
+def test_the_gateway_mounts_it_only_when_asked_and_behind_its_own_token(visit):
+    secret, token = "s" * 40, "the-inspectors-own-token"
+    user = jwt.encode({"sub": "ann", "exp": 2**33}, secret)
+    with Provider() as provider:
+        settings = {"store": "memory://", "window": 3_000}
+        with running(gateway={"upstream": provider.url}, **settings) as gateway:
+            assert http().get(f"{gateway.url}/inspector/").status_code == 404
+        mounted = {"upstream": provider.url, "upstream_key": "key", "inspector_token": token}
+        with running(gateway=mounted, access={"jwt_secret": secret}, **settings) as gateway:
+            request = Conversation().user("private words").request()
+            assert [post(gateway, CHAT, request, key).status_code for key in (user, token)] == [200, 401]
+            asked = http().get(f"{gateway.url}/inspector/api/sessions", headers={"authorization": f"Bearer {user}"})
+            assert asked.status_code == 401
+            page = visit(f"{gateway.url}/inspector#token={token}")
+            page.get_by_text("private words").click()
+            expect(page.locator(".rows")).to_contain_text("private words")

@@ -4,7 +4,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from support import APIS, CHAT, Conversation
-from worktop import SettingsError
+from worktop import Engine, SettingsError
 from worktop.inspector.app import PAGE_SIZE, inspector_app
 from worktop.inspector.calls import Calls
 from worktop.inspector.page import standalone
@@ -36,6 +36,16 @@ def test_each_call_is_rebuilt_as_it_was_sent(engine, api, seed):
     assert [call.report for call in calls[:21]] == [fitted.report for fitted in fits[:21]]
     assert [(c.report.layers, c.report.changes) for c in calls] == [(f.report.layers, f.report.changes) for f in fits]
     assert [call.request for call in calls] == [fitted.request for fitted in fits]
+
+
+def test_chosen_tools_rules_and_selected_notes_are_rebuilt_too():
+    with Engine(window=3_000, store="memory://", max_tools=2, rules=["Be kind."], evidence_first=True) as engine:
+        engine.knowledge.add("refunds", "A refund takes five days.")
+        talk = Conversation(CHAT, tools=["refund", "book", "seat", "meal"]).user("hello")
+        fits = [engine.fit(talk.reply("Hi").user(f"A {word}?").request(), session="s") for word in ("refund", "meal")]
+        assert len(fits[0].request["tools"]) == 2 and fits[0].report.citations
+        assert [call.request for call in stored(engine)] == [fitted.request for fitted in fits]
+        assert b"2 of 4" in standalone(engine.store, {KEY: "a"})
 
 
 def test_it_says_what_broke_the_cache(engine):

@@ -94,3 +94,11 @@ def test_unsound_settings_stop_it_before_it_listens(arguments, cause, capsys, mo
     monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("it would have listened"))
     assert main(["serve", *arguments.split()]) == 1
     assert cause in " ".join(capsys.readouterr().err.split())
+
+
+def test_inspect_prints_the_token_that_opens_the_inspector(provider, tmp_path, capfd):
+    with served(tmp_path, "--upstream", provider.url, "--inspect") as gateway:
+        token = capfd.readouterr().out.partition("#token=")[2].strip()
+        asked = http().get(f"{gateway.url}/inspector/api/sessions", headers={"authorization": f"Bearer {token}"})
+        assert asked.json() == {"total": 0, "sessions": []}
+    assert token not in gateway.log.read_text()

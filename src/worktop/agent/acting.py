@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 
+from worktop import tracing
 from worktop.agent import bridge, formats
 from worktop.agent.calls import Middleware, ToolCall, ToolResult
 from worktop.agent.run import Approval, Decision, Event, Run, RunView
@@ -32,7 +33,7 @@ class Acting:
         self, run: Run, turn: Turn, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
     ) -> None:
         self._run, self._view, self._turn, self._emit = run, RunView(run), turn, emit or (lambda event: None)
-        self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._call, ToolResult)
+        self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._traced, ToolResult)
         self._decisions: dict[int, Decision] = {}
         self.calls = formats.open_calls(turn.wire, turn.messages)
         """Those of the last reply, until all have their results."""
@@ -115,6 +116,13 @@ class Acting:
         except ToolError as error:
             result = ToolResult(one_line(error, self._run.context), failed=True)
         return call, result.replace(text=well_formed(result.text))
+
+    async def _traced(self, call: ToolCall) -> ToolResult:
+        with tracing.span("execute_tool", call.name, session=self._run.session) as span:
+            result = await self._call(call)
+            if span:
+                span.called(call.arguments, result.text, call.id, result.failed)
+        return result
 
     async def _call(self, call: ToolCall) -> ToolResult:
         tool = call.tool

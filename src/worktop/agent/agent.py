@@ -9,6 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypedDict, Unpack
 
+from worktop import tracing
 from worktop.agent import bridge, ready
 from worktop.agent.acting import approvals_in
 from worktop.agent.asking import schema_of
@@ -148,7 +149,10 @@ class Agent:
         heartbeat = _Heartbeat(turn, self.lease / 3)
         try:
             await self._take(turn, session, existing=input is None)
-            return await Loop(self, run, turn, emit).go(decisions)
+            with tracing.span("invoke_agent", session=session) as span:
+                if span:
+                    span.set({"gen_ai.provider.name": self.model.api.partition("-")[0]})
+                return await Loop(self, run, turn, emit).go(decisions)
         except BaseException:
             with suppress(SessionBusy, StoreError):  # the lease runs out by itself
                 await asyncio.shield(bridge.blocking(turn.abandon))

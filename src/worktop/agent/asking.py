@@ -74,7 +74,7 @@ class Asking:
         if model.api == "anthropic":
             fitted.request.setdefault("max_tokens", max(fitted.report.reserve, 1))
         self.reset()
-        reply = await model.complete(fitted.request, call.on_text)
+        reply = await model.send(fitted.request, call.on_text, run.session)
         fitted.observe(reply.usage)
         run.spend(spent_on(model, reply, lambda: fitted.report.tokens))
         run.fitted.append(fitted)

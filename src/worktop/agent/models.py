@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from worktop import tokens
+from worktop import tokens, tracing
 from worktop.agent import formats
 from worktop.errors import RunFailed, SettingsError
 from worktop.wire import WIRES, Call, Form, Json, View, content, replies
@@ -93,6 +93,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, api={self.api!r})"
+
+    async def send(self, request: Json, on_text: OnText | None = None, session: str | None = None) -> Reply:
+        """`complete`, within a span."""
+        with tracing.span("chat", self.name, session=session) as span:
+            if span:
+                span.asked(WIRES[self.api], request)
+            reply = await self.complete(request, on_text)
+            if span:
+                span.answered(WIRES[reply.api], reply.messages, reply.usage)
+        return reply
 
     async def complete(self, request: Json, on_text: OnText | None = None) -> Reply:
         """Send a whole request body. With `on_text`, the reply is streamed to it."""

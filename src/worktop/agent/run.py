@@ -129,7 +129,7 @@ class Run:
         """One question to a model, outside the conversation and the stream. It counts in `usage`."""
         request = formats.request(model.api, "", [{"role": "user", "content": prompt}], [], None)
         limit = {"max_tokens": 1024} if model.api == "anthropic" else {}
-        reply = await model.complete({"model": model.name} | limit | request | model.options)
+        reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
         self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
         return reply.text
 

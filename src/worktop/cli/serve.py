@@ -1,10 +1,12 @@
 """`worktop serve`: the gateway."""
 
+import secrets
 from typing import Annotated, Any
 
 import typer
 
 from worktop.cli.options import ConfigOption, ReserveOption, StoreOption, WindowOption
+from worktop.settings import load_settings
 
 
 def command(
@@ -23,11 +25,18 @@ def command(
     observe: Annotated[
         bool, typer.Option("--observe", help="Change nothing, store no text, and report what would be saved.")
     ] = False,
+    inspect: Annotated[
+        bool, typer.Option("--inspect", help="Serve the inspector too, behind a token that is printed.")
+    ] = False,
 ) -> None:
     """Fit the requests of any OpenAI or Anthropic client on their way to the provider."""
     from worktop.server.run import serve
 
     gateway = _given(upstream=upstream, recall=False if no_recall else None, observe=observe or None)
+    if inspect and load_settings({}, config).gateway.inspector_token is None:
+        gateway["inspector_token"] = token = secrets.token_urlsafe(24)
+        address = f"[{host}]" if ":" in host else host
+        print(f"Inspector: {f'http://{address}:{port}' if port else ''}/inspector/#token={token}", flush=True)
     serve(_given(window=window, reserve=reserve, store=store, gateway=gateway), config, host, port, workers)
 
 

@@ -21,6 +21,7 @@ try:
 except ImportError as error:
     raise MissingExtra("Serving the inspector", "server") from error
 
+PATHS = PAGE, SESSIONS, SESSION = "/", "/api/sessions", "/api/session"
 SHORTEST_TOKEN = 16
 PAGE_SIZE = 30  # sessions
 
@@ -32,10 +33,14 @@ _HEADERS = {
 }
 
 
-def inspector_app(store: Store, token: str, *, show_retracted: bool = False) -> Starlette:
-    """Whoever has `token` can read every session in `store`, of every tenant and user."""
+def check_token(token: str) -> None:
     if len(token) < SHORTEST_TOKEN or not all("!" <= character <= "~" for character in token):
         raise SettingsError(f"The inspector's token needs at least {SHORTEST_TOKEN} ASCII characters, with no spaces.")
+
+
+def inspector_app(store: Store, token: str, *, show_retracted: bool = False) -> Starlette:
+    """Whoever has `token` can read every session in `store`, of every tenant and user."""
+    check_token(token)
     html = page()
 
     def guarded(answer: Callable[[Request], Response]) -> Callable[[Request], Response]:
@@ -65,9 +70,9 @@ def inspector_app(store: Store, token: str, *, show_retracted: bool = False) -> 
 
     return Starlette(
         routes=[
-            Route("/", lambda request: Response(html, headers=_HEADERS, media_type="text/html")),
-            Route("/api/sessions", guarded(sessions)),
-            Route("/api/session", guarded(session)),
+            Route(PAGE, lambda request: Response(html, headers=_HEADERS, media_type="text/html")),
+            Route(SESSIONS, guarded(sessions)),
+            Route(SESSION, guarded(session)),
         ]
     )
 

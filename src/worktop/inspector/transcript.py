@@ -120,7 +120,8 @@ class _Packer:
         system = tuple(self._message(WIRES["openai-chat"], message) for message in call.system)
         tools = tuple(tool_name(tool) or str(tool.get("type")) for tool in request.get("tools", ()))
         limits = report.window, report.reserve, report.margin, model_facts(report.model).cache_minimum
-        return self.frames[report.model, report.api, report.price, *limits, fields, system, tools]
+        chosen = next((change.why.partition(":")[0] for change in report.changes if change.action == "chosen"), None)
+        return self.frames[report.model, report.api, report.price, *limits, fields, system, tools, chosen]
 
     def _piece(self, wire: Wire, shown: Shown, entries: Sequence[Entry], changes: dict[str, list[Change]]) -> int:
         piece = shown.piece

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from worktop import tracing
 from worktop.errors import InvalidInput
 from worktop.knowledge.documents import Document, Hit, Retriever, When
 from worktop.knowledge.keywords import Keywords, words
@@ -85,6 +86,7 @@ class Knowledge:
         """False if there was no such document."""
         return self._index.remove_document(encodable(id))
 
+    @tracing.retrieval("knowledge")
     def search(self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None) -> Results[Hit]:
         """The best passages that are valid now. `recent` holds the user's earlier messages, oldest first.
 

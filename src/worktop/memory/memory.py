@@ -10,6 +10,7 @@ from concurrent.futures import Future
 import msgspec
 import numpy as np
 
+from worktop import tracing
 from worktop.errors import InvalidInput, NotFound
 from worktop.memory import shelves
 from worktop.memory.extraction import Extractor
@@ -230,6 +231,7 @@ class Memories:
         bodies = (self._seen[place] if self._seen else self._index.shelf(*place) for place in places)
         return [fact for body in bodies for fact in shelves.decoded(body).facts]
 
+    @tracing.retrieval("memory")
     def _best(self, query: str, facts: Facts, k: int) -> Results[Fact]:
         if not facts:
             return Results()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from worktop import tracing
 from worktop.log.log import Log
 from worktop.selection.services import Services, vector_owner
 from worktop.window.history import Entry
@@ -48,6 +49,7 @@ class Searcher:
             searcher = log.derived["searcher"] = cls(services, log)
         return searcher
 
+    @tracing.retrieval("history")
     def search(self, entries: Sequence[Entry], query: str) -> Results[Passage]:
         """Best first, and only from `entries`."""
         from worktop.search.guard import Results

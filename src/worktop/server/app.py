@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from worktop.engine import Engine, count_tokens
 from worktop.errors import InvalidInput, NotFound, StoreError
+from worktop.inspector.app import PATHS, inspector_app
 from worktop.search.terms import terms
 from worktop.server.accounts import Accounts
 from worktop.server.asgi import Refusal
@@ -19,6 +20,7 @@ from worktop.server.upstream import Upstream
 from worktop.server.windows import Windows
 from worktop.tokens import model_facts
 
+INSPECTOR = "/inspector"
 THREADS = 64
 """At most this many requests are being fitted at once. It matters only while they wait for a store or a model."""
 
@@ -38,7 +40,12 @@ def create_app(engine: Engine) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     services = Services(engine, upstream, Windows(upstream, settings.window), threads)
     app.add_middleware(Proxy, services=services, accounts=accounts)
-    app.add_middleware(Guard, access=settings.access, public=("/health", "/ready"))
+    public = ["/health", "/ready"]
+    if settings.gateway.inspector_token is not None:  # it checks its own token, and a user's is no good there
+        inspector = inspector_app(engine.store, settings.gateway.inspector_token)
+        app.mount(INSPECTOR, inspector)
+        public += [INSPECTOR + path for path in ("", *PATHS)]
+    app.add_middleware(Guard, access=settings.access, public=public)
 
     @app.get("/health")
     async def health() -> dict[str, str]:

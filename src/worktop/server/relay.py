@@ -1,6 +1,7 @@
 """One request's way through the gateway: to the provider, as often as it takes, and back to the client."""
 
 import asyncio
+import contextvars
 import json
 import secrets
 import time
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from aiohttp import ClientResponse
 from starlette.types import Scope, Send
 
+from worktop import tracing
 from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
 from worktop.server.accounts import REPORT_HEADER, Account, report_id
@@ -20,7 +22,7 @@ from worktop.server.asgi import Refusal, header, respond
 from worktop.server.turn import Caller, Turn, parse
 from worktop.server.upstream import FAILURES, Upstream, refusal_for, returned
 from worktop.server.windows import UNKNOWN, Windows
-from worktop.wire import Wire
+from worktop.wire import WIRES, Wire
 from worktop.wire.events import dumps, object_in
 from worktop.wire.overflow import overflow_in
 from worktop.wire.replies.base import MALFORMED
@@ -75,7 +77,7 @@ class Relay:
     async def _converse(self, turn: Turn, sent: bytes) -> None:
         reply, account = turn.reply, self._account
         while True:
-            response, body = await self._round(turn, sent)
+            response, body = await self._traced_round(turn, sent)
             refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
             if refused and (overflow := overflow_in(refused)):
                 learn = partial(self._services.windows.learn, account.model, self._caller.key().tenant)
@@ -100,6 +102,21 @@ class Relay:
                 body = dumps(reply.merged())
             account.status = response.status
             await respond(self._send, response.status, self._headers(response), body)
+
+    async def _traced_round(self, turn: Turn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+        with tracing.span("chat", self._account.model) as span:
+            try:
+                response, body = await self._round(turn, sent)
+                if span and (response.status != 200 or turn.reply.failed):
+                    span.failed("stream_error" if response.status == 200 else str(response.status))
+                return response, body
+            finally:
+                if span:
+                    wire, reply = WIRES[turn.reports[-1].api], turn.reply
+                    span.set({"gen_ai.conversation.id": turn.reports[-1].session})
+                    span.asked(wire, object_in(sent) or {})
+                    with suppress(*MALFORMED):
+                        span.answered(wire, reply.messages(reply.body) if reply.ended else [], reply.body.get("usage"))
 
     async def _round(self, turn: Turn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         """One call to the provider. A stream is relayed as it comes, and leaves no body."""
@@ -156,8 +173,9 @@ class Relay:
 
     async def _on_thread(self, step: Callable[..., T], *arguments: Any) -> T:
         start = time.perf_counter()
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._services.threads, step, *arguments)
+        try:  # the context carries the request's span
+            call = partial(contextvars.copy_context().run, step, *arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._services.threads, call)
         finally:
             self._account.fit_seconds += time.perf_counter() - start
 

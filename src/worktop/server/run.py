@@ -16,6 +16,7 @@ from fastapi import FastAPI
 
 from worktop.engine import Engine
 from worktop.errors import SettingsError
+from worktop.inspector.app import check_token
 from worktop.server.accounts import SHARED_METRICS, logger
 from worktop.server.app import create_app
 from worktop.server.forgetful import ForgetfulStore
@@ -68,6 +69,10 @@ def worker() -> FastAPI:
 def _check(settings: Settings, host: str, workers: int) -> None:
     """Whatever would stop a worker is said here, once and plainly."""
     Upstream(settings)
+    if settings.gateway.inspector_token is not None:
+        check_token(settings.gateway.inspector_token)
+        if settings.gateway.observe:
+            raise SettingsError("While it only observes, the gateway stores nothing for the inspector to show.")
     if settings.access.checks_tokens:
         Verifier(settings.access)
     elif settings.gateway.upstream_key and not is_loopback(host):

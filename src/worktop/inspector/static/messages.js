@@ -56,6 +56,7 @@ class Rows {
     const { frame, layers } = this.call;
     return frame.tools.length > 0 && this.row({
       layer: "tools", who: "tools", preview: marked(frame.tools.join(", "), this.pattern),
+      badges: frame.chosen && badge("chosen", frame.chosen.replace(" of ", " / ")),
       tokens: count(layers[this.session.layers.indexOf("tools")]), hit: this.search?.inTools(frame),
       body: () => longText("pre", indented(this.session.json(frame.toolsValue)), this.pattern),
     });

@@ -15,8 +15,8 @@ class Session {
       [+number, { handle: `#${number}`, message: this.messages[message], tokens, call }]));
     const pieces = data.pieces.map(([layer, at, tokens, sent, changes, withheld]) =>
       ({ layer, at, tokens, messages: messages(sent), changes, withheld }));
-    const frames = data.frames.map(([model, api, price, window, reserve, margin, minimum, fields, system, tools]) =>
-      ({ model, api, price, window, reserve, margin, minimum, fields, system: messages(system), tools,
+    const frames = data.frames.map(([model, api, price, window, reserve, margin, minimum, fields, system, tools, chosen]) =>
+      ({ model, api, price, window, reserve, margin, minimum, fields, system: messages(system), tools, chosen,
         toolsValue: fields.find(([name]) => name === "tools")?.[1] }));
 
     this.withholds = pieces.some((piece) => piece.withheld);
