@@ -111,6 +111,16 @@ def test_the_gateway_marks_a_call_that_the_provider_refused(spans):
     assert [span.attributes["error.type"] for span in spans() if span.name.startswith("chat")] == ["429"]
 
 
+def test_a_summariser_is_a_model_call(spans):
+    with (
+        Provider() as scribe,
+        Engine(store="memory://", summarizer=f"{scribe.url}/v1#small", summarize_every=2) as engine,
+    ):
+        engine.fit(Conversation().user("hello").chat(4).request(), session="s", window=3_000)
+        engine.wait_for_summaries()
+    assert scribe.received and [span.name for span in spans()].count("chat small") == len(scribe.received)
+
+
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 

@@ -172,12 +172,21 @@ def test_a_run_keeps_away_from_real_stores_and_records_no_secret(cli):
     assert json.loads(recorded)["outcomes"]["default"]["configuration"] == expected
 
 
+def test_a_summariser_is_paid_for_and_is_no_part_of_the_baseline(cli):
+    record()
+    with Provider() as scribe:
+        settings = f'summarizer = "{scribe.url}/v1#gpt-4.1"\nsummarize_every = 3'
+        figures = cli("eval", write(f"[configurations.a]\n{settings}\n[configurations.b]\n{RECORDED}"), "--json").json()
+    assert figures["figures"]["a"]["cost"] > figures["figures"]["b"]["cost"] == figures["figures"]["everything"]["cost"]
+
+
 def test_approvals_are_decided_as_the_turn_says(cli, desk):
     asks = Reply(calls=[ToolCall("get_order", {"order_id": "A-1"})])
     with Provider(asks, "Done.", asks, "Done.") as provider:
         desk(provider)
         with Path("eval_desk.py").open("a") as file:
-            file.write("from worktop.agent.middleware import approval\nagent.middleware.append(approval('get_order'))")
+            file.write("from worktop.agent.middleware import require_approval\n")
+            file.write("agent.middleware.append(require_approval('get_order'))")
         turn = 'say = "Go"\napproval = "reject"\ncalls = ["get_order"]\nhas = "Done"'
         run = cli(
             "eval", write(f'agent = "eval_desk.py:agent"\n[[cases]]\nname = "a"\n[[cases.turns]]\n{turn}'), "--json"

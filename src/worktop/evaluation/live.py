@@ -61,6 +61,7 @@ def run_live(suite: Suite, case: Case, configuration: Configuration) -> Trial:
         views = [wire.view(message) for message in reply.messages]
         steps.append(Step.of(wire, fitted.request, views, reported or fitted.report.tokens))
         tally.cached_tokens += tokens.cached_tokens(reply.usage, wire.api) if reported else fitted.report.cached_tokens
+        tally.cost += fitted.report.summary_cost_units * (fitted.report.price or 0)  # not in the agent's usage
         tally.unpriced |= prices(call.model) is None
         return reply
 
@@ -115,9 +116,8 @@ def _objections(suite: Suite, turn: Turn, said: Sequence[str]) -> Iterator[str]:
     if not (turn.judge and suite.judge):
         return
     conversation = fenced("\n".join(said), "the conversation")
-    with Engine(
-        store="memory://", index="memory://", window=NO_LIMIT, reserve=1_000, reminder=None, rules=()
-    ) as engine:
+    plain: Json = {"store": "memory://", "index": "memory://", "reminder": None, "rules": (), "summarizer": ""}
+    with Engine(window=NO_LIMIT, reserve=1_000, **plain) as engine:
         judge = Agent(suite.judge.model, base_url=suite.judge.base_url, system=_JUDGE, engine=engine)
         answer = judge.run_sync(f"{conversation}\n\nCriterion: {turn.judge}").text
     if not (verdict := re.search(r"\b(PASS|FAIL)\W*\Z", answer)):

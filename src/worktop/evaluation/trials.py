@@ -22,6 +22,7 @@ _NOTHING_REMOVED: Json = {
     "label_results": False,
     "collapse_floods": False,
     "max_tools": NO_LIMIT,
+    "summarizer": "",
 }
 
 
@@ -93,6 +94,7 @@ class TrialEngine(Engine):
             self.settings.tools.update(dict.fromkeys(tools, ToolRule(shrink=False)))
 
     def fit(self, request: Mapping[str, Any], **options: Any) -> Fitted:
+        self.wait_for_summaries()  # so that a result does not depend on who was quicker
         if self._everything:
             options["window"] = NO_LIMIT
         fitted = super().fit(request, **options)

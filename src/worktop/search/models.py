@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from worktop import tracing
 from worktop.errors import MissingExtra, SettingsError
 from worktop.search.guard import Model, Unavailable
 from worktop.window.text import well_formed
+from worktop.wire import WIRES
 
 Embed = Callable[[list[str]], Any]
 """Texts in; a vector for each out, as lists or an array."""
@@ -101,13 +103,18 @@ class ChatModel:
 
     def __call__(self, prompt: str) -> Reply:
         request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
-        response = self._client.post("chat/completions", json=request)
-        if not response.is_success:  # the URL and the body may hold a credential, and this text reaches reports
-            raise Unavailable(f"The model {self.name} answered with HTTP {response.status_code}")
-        body = response.json()
-        if body.get("error") or not body.get("choices"):
-            raise Unavailable(f"The model {self.name} answered with an error")
-        choice, usage = body["choices"][0], body.get("usage") or {}
+        with tracing.span("chat", self.name) as span:
+            if span:
+                span.asked(WIRES["openai-chat"], request)
+            response = self._client.post("chat/completions", json=request)
+            if not response.is_success:  # the URL and the body may hold a credential, and this text reaches reports
+                raise Unavailable(f"The model {self.name} answered with HTTP {response.status_code}")
+            body = response.json()
+            if body.get("error") or not body.get("choices"):
+                raise Unavailable(f"The model {self.name} answered with an error")
+            choice, usage = body["choices"][0], body.get("usage") or {}
+            if span:
+                span.answered(WIRES["openai-chat"], [choice["message"]], usage)
         reply = Reply(choice["message"].get("content") or "")
         if usage.get("prompt_tokens"):
             reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)

@@ -54,6 +54,7 @@ const CHINESE = {
   "chosen": "选用", "the application's rules": "应用的规则", "memories": "记忆", "passages from knowledge": "知识库段落",
   "recalled turns": "召回的对话", "a document expired or changed": "文档过期或有变动", "a memory was erased": "有记忆被删除",
   "reasoning voided": "推理已失效", "reasoning led to no reply": "推理之后没有回复",
+  "a model's summary": "模型写的摘要",
   "it is the first call": "这是第一次调用", "the request would not fit": "请求放不进窗口",
   "it was due by the number of turns": "达到设定的轮数", "history reached the fill set for a rewrite": "历史达到设定的占比",
   "history outgrew its working size, and a rewrite pays": "历史超出工作大小，重写更划算",
