@@ -21,7 +21,8 @@ UNNAMED = "~"
 OWN_START = 8
 """A start of fewer messages than this may well be shared by strangers."""
 HINT_REACH, ALIAS_REACH = 16, 1000  # messages back from the end
-LOG_OVERHEAD = 1500  # bytes
+LOG_OVERHEAD = 48_000
+"""Bytes. A short log takes many times its stored size once parsed, and is quick to read again."""
 
 
 class Logs:

@@ -19,7 +19,7 @@ from worktop.stores import Key
 from worktop.wire import Json, Message, View, Wire, content
 from worktop.wire.message import encode
 
-REMEMBERED_STARTS = 6
+REMEMBERED_STARTS = 4
 """Of each history, from its end. The next request shares one of them even if its cache markers have moved."""
 
 
@@ -48,7 +48,7 @@ class Rounds:
 
     def __init__(self, logs: Logs, clock: Callable[[], float]) -> None:
         self._logs, self._clock = logs, clock
-        self._starts = Cache[int, _Start](30_000)
+        self._starts = Cache[int, _Start](10_000)
 
     def restore(self, owner: Key, wire: Wire, items: Sequence[Any], offset: int = 0) -> Restored:
         """A history of plain JSON, with each reply that had hidden rounds replaced by them."""

@@ -23,7 +23,7 @@ from worktop.wire import Json
 
 REPORT_HEADER = b"x-worktop-report"
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
-RECENT_BYTES = 8 * 2**20
+RECENT_BYTES = 4 * 2**20
 
 logger = logging.getLogger("worktop.gateway")
 

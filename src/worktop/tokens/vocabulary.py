@@ -64,7 +64,9 @@ def _load_o200k(path: str) -> Callable[[str], list[int]]:
         raise WorktopError(f"The vocabulary {path} is damaged ({error}). Install worktop again.") from error
     tokens = table.split()[::2]  # each line is a token in base64, then its rank, which is the line's number
     ranks = dict(zip(map(binascii.a2b_base64, tokens), range(len(tokens)), strict=True))
-    return tiktoken.Encoding("o200k", pat_str=_O200K_WORDS, mergeable_ranks=ranks, special_tokens={}).encode_ordinary
+    encoding = tiktoken.Encoding("o200k", pat_str=_O200K_WORDS, mergeable_ranks=ranks, special_tokens={})
+    ranks.clear()  # the encoder has its own copy, and would keep this one alive for nothing
+    return encoding.encode_ordinary
 
 
 def _in_pieces(count: Count, text: str) -> int:
