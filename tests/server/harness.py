@@ -14,6 +14,7 @@ import httpx2
 import openai
 import openai.lib.streaming.chat
 import uvicorn
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from support import CHAT, CLAUDE, RESPONSES, Conversation
 from support.provider import ROUTES
@@ -97,13 +98,13 @@ class Client:
 
     def _chat(self, sdk, request):
         if self.stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             self.events = list(
                 sdk.chat.completions.create(**request, stream=True, stream_options={"include_usage": True})
             )
             for chunk in self.events:
                 state.handle_chunk(chunk)
-            reply = state.get_final_completion()
+            reply = state.current_completion_snapshot
         else:
             reply = sdk.chat.completions.create(**request)
         message, stop = reply.choices[0].message, reply.choices[0].finish_reason

@@ -24,10 +24,21 @@ def note(number):
     return f"Note {number}: parcel P{number * 7919} left depot {number % 9} and is due on day {number}. " * 3
 
 
-@pytest.mark.parametrize(("api", "stream"), [(CHAT, True), (RESPONSES, False), (CLAUDE, True)])
+def test_a_real_overflow_teaches_the_window(gateways, window):
+    gateway, talk = gateways(URL, window=100_000), Conversation(CHAT, model="local", tools=())
+    for number in range(window // 30):
+        talk.user(note(number)).reply("Noted.")
+    reply = post(gateway, CHAT, talk.user("Which parcel was last?").request(max_tokens=8))
+    assert reply.status_code == 200
+    first, second = report(gateway, reply.headers["x-worktop-report"]).json()["reports"]
+    assert second["window"] <= window < first["window"]
+
+
+@pytest.mark.parametrize(("api", "stream"), [(CHAT, True), (CLAUDE, True), (RESPONSES, False)])
 def test_a_chat_several_times_the_window_completes_with_cache_hits(gateways, window, api, stream):
     talk = Conversation(api, model="local", tools=())
-    client, read, cached, said = Client(gateways(URL, window=None), talk, stream), 0, 0, 0
+    gateway = gateways(URL, window=None, shares={"digest": 0.2})  # so small a window has little room beside a digest
+    client, read, cached, said = Client(gateway, talk, stream), 0, 0, 0
     while said < 3 * window:
         text = note(len(talk.messages))
         talk.user(text)
@@ -37,13 +48,3 @@ def test_a_chat_several_times_the_window_completes_with_cache_hits(gateways, win
         said += len(http().post(f"{URL}/tokenize", json={"content": text}).json()["tokens"])
     print(f"{api}: {said} tokens said, window {window}, {cached} of {read} input tokens cached")
     assert cached > read / 2
-
-
-def test_a_real_overflow_teaches_the_window(gateways, window):
-    gateway, talk = gateways(URL, window=100_000), Conversation(CHAT, model="local", tools=())
-    for number in range(window // 30):
-        talk.user(note(number)).reply("Noted.")
-    reply = post(gateway, CHAT, talk.user("Which parcel was last?").request(max_tokens=8))
-    assert reply.status_code == 200
-    first, second = report(gateway, reply.headers["x-worktop-report"]).json()["reports"]
-    assert second["window"] <= window < first["window"]

@@ -10,15 +10,16 @@ from starlette.types import Scope
 from worktop.cache import Cache
 from worktop.server.upstream import FAILURES, Upstream
 from worktop.tokens import model_facts
-from worktop.wire.events import object_in
+from worktop.wire.events import loads
+from worktop.wire.replies.base import MALFORMED
 
 UNKNOWN = 1_000_000
 """Assumed until an overflow says otherwise."""
 TRUSTED_SECONDS = 3600  # a local server may come back with another window
 ASKING_SECONDS = 3
 
-# As vLLM, Anthropic, OpenRouter, Groq and Mistral name it.
-_FIELDS = ("max_model_len", "max_input_tokens", "context_length", "context_window", "max_context_length")
+# As vLLM, Anthropic, OpenRouter, Groq, Mistral and llama.cpp name it.
+_FIELDS = ("max_model_len", "max_input_tokens", "context_length", "context_window", "max_context_length", "n_ctx")
 
 
 class _Learnt(NamedTuple):
@@ -46,17 +47,11 @@ class Windows:
         self._learnt.put((tenant, model), _Learnt(window, time.monotonic() + TRUSTED_SECONDS))
 
     async def _ask(self, model: str, scope: Scope) -> int | None:
-        base = self._upstream.base
-        with anyio.move_on_after(ASKING_SECONDS), suppress(*FAILURES, LookupError, TypeError, AttributeError):
-            listed = (await self._get(f"{base}/models", scope))["data"]
+        with anyio.move_on_after(ASKING_SECONDS), suppress(*FAILURES, *MALFORMED):
+            async with await self._upstream.call("GET", f"{self._upstream.base}/models", scope) as response:
+                listed = loads(await response.read())["data"]
+            # A server of one model takes any name for it.
             entry: Any = next((one for one in listed if one["id"] == model), listed[0] if len(listed) == 1 else {})
-            sizes = [entry.get(field) for field in _FIELDS]
-            if entry.get("owned_by") == "llamacpp":  # it lists the window of training, and serves another
-                props = await self._get(f"{base.removesuffix('/v1')}/props", scope)
-                sizes = [props["default_generation_settings"]["n_ctx"]]
+            sizes = map((entry | (entry.get("meta") or {})).get, _FIELDS)
             return next((size for size in sizes if type(size) is int and size > 0), None)
         return None
-
-    async def _get(self, url: str, scope: Scope) -> Any:
-        async with await self._upstream.call("GET", url, scope) as response:
-            return object_in(await response.read())

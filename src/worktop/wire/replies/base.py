@@ -56,6 +56,7 @@ class Reply(ABC):
 
     def _relayed(self, event: bytes) -> bytes:
         if self.overflow:
+            self._closing.append(event)
             return b""
         if (data := data_of(event)) is None:
             if self._closing:
