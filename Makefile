@@ -23,6 +23,7 @@ bench: $(UV)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/agent.py
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/frameworks.py
 	$(RUN) python benchmarks/inspector.py
+	$(RUN) --with psutil python benchmarks/gateway.py
 
 $(UV):
 	$(PYTHON) -m venv .tools
