@@ -102,6 +102,14 @@ def test_a_replay_shows_what_happened_to_each_message(visit, capsys):
     assert json.loads(original) and len(shrunk) < len(original)
 
 
+def test_each_note_says_where_it_came_from(engine, visit):
+    engine.knowledge.add("refunds", "A refund takes five days.")
+    engine.fit(Conversation().user("How long does a refund take?").request(), session="s", notes=["A gold member."])
+    notes = visit(as_file(engine)).locator(".row.notes")
+    expect(notes.filter(has_text="gold member")).to_contain_text("for this turn")
+    expect(notes.filter(has_text="five days")).to_contain_text("passages from knowledge")
+
+
 def test_replay_will_not_overwrite_its_input(capsys):
     Path("chat.json").write_text('[{"role": "user", "content": "hello"}]')
     assert main(["replay", "chat.json", "--html", "./chat.json"]) == 1

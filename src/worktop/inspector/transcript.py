@@ -89,9 +89,12 @@ class _Packer:
         changes: dict[str, list[Change]] = {}
         for change in report.changes:
             changes.setdefault(change.subject, []).append(change)
+        added = (change for change in report.changes if change.action == "added")  # one for each text, in order
         for shown in call.shown:
+            own = None if shown.piece.text is None else [next(added)]
             if shown not in self._piece_of:
-                self._piece_of[shown] = self._piece(wire, shown, call.entries, changes)
+                happened = own or changes.get(call.entries[shown.piece.at].handle(), [])
+                self._piece_of[shown] = self._piece(wire, shown, happened)
         return {
             "time": call.record.time,
             "frame": self._frame(wire, call),
@@ -123,13 +126,11 @@ class _Packer:
         chosen = next((change.why.partition(":")[0] for change in report.changes if change.action == "chosen"), None)
         return self.frames[report.model, report.api, report.price, *limits, fields, system, tools, chosen]
 
-    def _piece(self, wire: Wire, shown: Shown, entries: Sequence[Entry], changes: dict[str, list[Change]]) -> int:
-        piece = shown.piece
-        entry = entries[piece.at] if piece.text is None else None
-        happened = {change.action: change.why for change in changes.get(entry.handle() if entry else piece.layer, ())}
+    def _piece(self, wire: Wire, shown: Shown, changes: Sequence[Change]) -> int:
+        piece, happened = shown.piece, tuple((change.action, change.why) for change in changes)
         messages = tuple(self._message(wire, message) for message in shown.messages)
-        place = piece.at if entry else None
-        return self.pieces[piece.layer, place, piece.tokens, messages, tuple(happened.items()), shown.withheld]
+        place = piece.at if piece.text is None else None
+        return self.pieces[piece.layer, place, piece.tokens, messages, happened, shown.withheld]
 
     def _message(self, wire: Wire, message: Json) -> int:
         view = wire.view(message)
