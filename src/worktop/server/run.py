@@ -27,6 +27,7 @@ from worktop.settings import Settings, load_settings
 from worktop.stores import open_store
 
 SHUTDOWN_SECONDS = 30
+STALLED_SECONDS = 30  # with less, a busy machine has its workers replaced over and over while they start
 KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that it is they who close
 
 _ARGUMENTS = "_WORKTOP_SERVE"  # workers are fresh interpreters, which inherit only the environment
@@ -52,6 +53,7 @@ def serve(options: Mapping[str, Any], config: Path | None, host: str, port: int,
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_worker_healthcheck=STALLED_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
 
