@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench faults
 
 demo: $(UV)
 	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000 --find YS20270109-58316 --html demo.zh.html
@@ -24,6 +24,11 @@ bench: $(UV)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/frameworks.py
 	$(RUN) python benchmarks/inspector.py
 	$(RUN) --with psutil python benchmarks/gateway.py
+	$(RUN) python benchmarks/stores.py
+
+# Needs redis-server and postgres on the PATH, as does the benchmark of the stores.
+faults: $(UV)
+	$(RUN) python benchmarks/faults.py
 
 $(UV):
 	$(PYTHON) -m venv .tools
