@@ -1,5 +1,6 @@
 """The engine and the agent on each backend, and moving between them."""
 
+import json
 import resource
 import sqlite3
 import sys
@@ -107,6 +108,20 @@ def test_a_copy_from_nowhere_makes_no_store(capsys):
     assert main(["store", "copy", "sqlite:///typo.db", "sqlite:///new.db"]) == 1
     assert "no store at typo.db" in capsys.readouterr().err
     assert not list(Path().iterdir())
+
+
+def test_a_replay_leaves_the_configured_index_alone(monkeypatch):
+    monkeypatch.setenv("WORKTOP_INDEX", "sqlite:///index.db")
+    Path("chat.json").write_text(json.dumps(Conversation().user("Hello").request()))
+    assert main(["replay", "chat.json"]) == 0
+    assert not Path("index.db").exists()
+
+
+def test_the_gateway_refuses_a_bad_index_before_it_listens(monkeypatch, capsys):
+    monkeypatch.setenv("WORKTOP_INDEX", "redis://127.0.0.1:1")
+    monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("it would have listened"))
+    assert main(["serve", "--upstream", "http://127.0.0.1:1", "--store", "memory://"]) == 1
+    assert "Redis cannot hold" in capsys.readouterr().err
 
 
 def test_a_full_disk_under_sqlite_is_an_error_and_leaves_the_file_intact(workers):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,8 +39,9 @@ def command(
     conversations = read_conversations(file, api=api, model=model)
     if html and html.exists() and html.samefile(file):
         raise InvalidInput(f"--html would overwrite {file}. Name another file.")
+    offline: dict[str, Any] = {"store": "memory://", "index": "", "assistant": "", "summarizer": ""}
     with (
-        Engine(window=window, reserve=reserve, store="memory://", assistant="", summarizer="", config=config) as engine,
+        Engine(window=window, reserve=reserve, config=config, **offline) as engine,
         progress("Replaying", sum(len(one.calls) for one in conversations)) as advance,
     ):
         replays = [

@@ -24,7 +24,7 @@ from worktop.server.guard import is_loopback
 from worktop.server.identity import Verifier
 from worktop.server.upstream import Upstream
 from worktop.settings import Settings, load_settings
-from worktop.stores import open_store
+from worktop.stores import index_at, open_store
 
 SHUTDOWN_SECONDS = 30
 STALLED_SECONDS = 30  # with less, a busy machine has its workers replaced over and over while they start
@@ -62,7 +62,7 @@ def worker() -> FastAPI:
     arguments = json.loads(os.environ[_ARGUMENTS])
     config = arguments.pop("config")
     if load_settings(arguments, config).gateway.observe:
-        arguments["store"] = ForgetfulStore()
+        arguments |= {"store": ForgetfulStore(), "index": ""}
     app = create_app(Engine(**arguments, config=config))
     gc.freeze()  # what is loaded by now stays, and need not be walked by every full collection
     return app
@@ -86,6 +86,8 @@ def _check(settings: Settings, host: str, workers: int) -> None:
         if workers > 1 and settings.store in ("memory://", "sqlite:///:memory:"):
             raise SettingsError("Workers cannot share a store in memory. Name a file or a server with --store.")
         open_store(settings.store).close()
+        if settings.index:
+            index_at(settings.index).close()
 
 
 class JsonLines(logging.Formatter):
