@@ -3,13 +3,12 @@
 Every worker applies the same records, so every worker arrives at the same branches and the same plans.
 """
 
-import gc
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from worktop.bulk import in_bulk
 from worktop.log import records
 from worktop.log.journal import Journal
 from worktop.log.records import (
@@ -32,8 +31,6 @@ from worktop.wire.message import decode
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
-
-MANY_RECORDS = 500
 
 RETRACTED = "[Retracted.]"
 
@@ -118,7 +115,7 @@ class Log:
         decoded = [(records.decode(body), len(body)) for body in bodies]
         if cursor != self.cursor and cursor.length == len(decoded):  # all of it: it is new, or it lost records
             self._reset()
-        with _collector_paused(len(decoded) > MANY_RECORDS):
+        with in_bulk(len(decoded)):
             for record, size in decoded:
                 self.apply(record, size)
         self.cursor = cursor
@@ -191,18 +188,6 @@ class Log:
         self.by_digest.setdefault(added.digest, []).append(entry)
         self.last_number = max(self.last_number, added.number)
         return entry
-
-
-@contextmanager
-def _collector_paused(wanted: bool) -> Iterator[None]:
-    """Building a long log makes no garbage, yet sets off collections that take as long as the work itself."""
-    if pausing := wanted and gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if pausing:
-            gc.enable()
 
 
 def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:

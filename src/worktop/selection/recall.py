@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from worktop import tracing
+from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.selection.services import Services, vector_owner
 from worktop.window.history import Entry
@@ -36,6 +37,9 @@ class Searcher:
     def __init__(self, services: Services, log: Log) -> None:
         from worktop.search.recall import Recall
 
+        with in_bulk(len(log.entries)):
+            for entry in list(log.entries.values()):
+                _ = entry.view  # the first search reads them all
         self._recall = Recall(services.ranker, vector_owner(log.key))
         self._indexed: dict[int, Message] = {}
         self._tools: dict[str, str] = {}  # by call id
