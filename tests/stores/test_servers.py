@@ -38,7 +38,7 @@ def test_workers_in_turn_send_what_one_alone_would(server, workers, api, session
 
 
 @pytest.mark.parametrize("session", ["s", None])
-def test_a_warm_call_makes_two_round_trips_and_moves_what_is_new(server, workers, session):
+def test_a_warm_call_makes_few_round_trips_and_moves_what_is_new(server, workers, session):
     with Relay(server.port) as relay:
         engine, talk = workers(relay.before(server.new_url()), window=100_000), Conversation().chat(100)
         if engine.index:
@@ -49,7 +49,7 @@ def test_a_warm_call_makes_two_round_trips_and_moves_what_is_new(server, workers
             relay.round_trips = relay.bytes = 0
             fitted = engine.fit(talk.reply("Yes").user(f"Turn {turn}").request(), session=session, user="ann")
         assert ("By the window" in str(fitted.request)) == bool(engine.index)
-        assert relay.round_trips == (2 if engine.index else 1)
+        assert relay.round_trips == 1 + bool(engine.index) + (session is None)
         assert relay.bytes < 2_000
 
 

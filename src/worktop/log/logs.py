@@ -85,27 +85,24 @@ class Logs:
 
     def find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
         """The log that knows most of an unnamed history, the history, and the aliases to store with this call."""
-        hinted, like = self._hinted(tenant, user, reader)
-        history = reader.read(like)
+        history = reader.read(self._hinted(tenant, user, reader))
         digests = history.digests()
-        # The next call of a conversation that this process is serving needs no look-up.
-        follows = like and history.shared == len(like.entries) and not history.skips_a_call()
-        name, aliases = hinted if follows else None, []
+        name, aliases = None, []
         farthest = max(len(digests) - ALIAS_REACH, 0)
         for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
             aliases = _aliases(records.encode([tenant, user, reader.wire.api]), digests, start)
-            if name := name or self.store.find(tenant, user, aliases):
+            if name := self.store.find(tenant, user, aliases):
                 break
         # The second alias finds the conversation even if the client goes on to change its last message.
         return self.open(Key(tenant, user, name or UNNAMED + aliases[-1].hex())), history, aliases[-2:]
 
-    def _hinted(self, tenant: str, user: str, reader: Reader) -> tuple[str | None, Branch | None]:
-        """A session and branch that the history probably follows. A wrong guess costs only time."""
+    def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
+        """A branch that the history probably follows. A wrong guess costs only time."""
         for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_REACH, 0) - 1, -1):
             hint = self._hints.get((tenant, user, at, reader.copy(at).digest))
             if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
-                return hint[0], log.branches.get(hint[1])
-        return None, None
+                return log.branches.get(hint[1])
+        return None
 
 
 def _aliases(scope: bytes, digests: Sequence[bytes], start: int) -> list[bytes]:
