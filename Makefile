@@ -10,7 +10,7 @@ demo: $(UV)
 	$(RUN) --no-dev worktop replay examples/conversations/incident.en.json --window 6000 --find INC-48213 --html demo.en.html
 
 test: $(UV)
-	$(RUN) pytest
+	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(UV)
 	$(RUN) ruff check .

@@ -1,5 +1,4 @@
 import json
-import os
 from typing import NamedTuple
 
 import pytest
@@ -25,10 +24,6 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(capsys):
     """Runs `worktop` in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    for name in list(os.environ):
-        if name.startswith("WORKTOP_") or name == "FORCE_COLOR":
-            monkeypatch.delenv(name)
     return lambda *arguments: Outcome(main([str(argument) for argument in arguments]), *capsys.readouterr())

@@ -1,21 +1,7 @@
-import os
-
 import pytest
 
-from support import APIS, check
+from support import check
 from worktop import Engine
-
-
-@pytest.fixture(autouse=True)
-def no_outside_settings(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("WORKTOP_")]:
-        monkeypatch.delenv(name)
-
-
-@pytest.fixture(params=APIS)
-def api(request):
-    return request.param
 
 
 class Checked(Engine):

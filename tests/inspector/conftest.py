@@ -7,13 +7,6 @@ from playwright.sync_api import sync_playwright
 from worktop import Engine
 
 
-@pytest.fixture(autouse=True)
-def empty_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("WORKTOP_")]:
-        monkeypatch.delenv(name)
-
-
 @pytest.fixture
 def engine():
     with Engine(window=3_000, store="sqlite:///w.db") as made:

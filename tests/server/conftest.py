@@ -1,22 +1,9 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from server.harness import running
-from support import APIS, Provider
-
-
-@pytest.fixture(autouse=True)
-def no_outside_settings(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith(("WORKTOP_", "OPENAI_", "ANTHROPIC_"))]:
-        monkeypatch.delenv(name)
-
-
-@pytest.fixture(params=APIS)
-def api(request):
-    return request.param
+from support import Provider
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

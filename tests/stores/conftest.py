@@ -47,13 +47,6 @@ def postgres():
         yield server
 
 
-@pytest.fixture(autouse=True)
-def no_outside_settings(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("WORKTOP_")]:
-        monkeypatch.delenv(name)
-
-
 @pytest.fixture
 def new_url(request, tmp_path):
     """The URL of an unused store of some kind."""
