@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
 from worktop import tokens, tracing
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
-from worktop.fitter import Call, Fitter
+from worktop.fitter import Fitter
+from worktop.framer import Call, Framer
+from worktop.internals import Internals
 from worktop.log.expiry import Expiry
-from worktop.log.logs import UNNAMED, Logs
+from worktop.log.keys import checked_key, key_for
+from worktop.log.logs import Logs
 from worktop.log.match import Reader
-from worktop.log.rounds import Rounds
-from worktop.log.turn import Turn
 from worktop.report import Report
 from worktop.selection import ready
 from worktop.selection.adding import ADDABLE
 from worktop.selection.services import Services
 from worktop.session import Session
-from worktop.settings import duration, load_settings, seconds
-from worktop.stores import Index, Key, SessionInfo, Store, index_at, open_index, open_store
+from worktop.settings import load_settings, seconds
+from worktop.stores import Index, Store, index_at, open_index, open_store
 from worktop.wire import Json, wire_for
 from worktop.wire.base import expect
 from worktop.wire.message import encodable
@@ -37,10 +36,7 @@ if TYPE_CHECKING:
     from worktop.search.models import Embed, Embedder, Rerank
     from worktop.summaries.summarizer import Summarizer
 
-MAX_NAME = 256
 ASSISTANT_TIMEOUT = 60  # seconds, for its work in the background: a call waits only `model_timeout`
-
-_UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 class Engine:
@@ -76,7 +72,6 @@ class Engine:
         summarizer = _model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
         self.store = opened or open_store(self.settings.store)
         self.index = own or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
-        self._clock = clock
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
         self._expiry = Expiry(self.store, lifetime, clock, self._services.release)
@@ -86,9 +81,9 @@ class Engine:
             from worktop.summaries import summarizer as summaries
 
             self._summarizer = summaries.Summarizer(summarizer, self.settings, self._logs, clock)
-        self._fitter = Fitter(self._logs, self._services, clock, self._summarizer)
-        self.rounds = Rounds(self._logs, clock)
-        """For a gateway: the calls and results that it keeps from its clients."""
+        framer = Framer(self._services)
+        self._fitter = Fitter(self._logs, self._services, framer, clock, self._summarizer)
+        self.internals = Internals(self._logs, self._expiry, framer, clock)
 
     @property
     def knowledge(self) -> Knowledge:
@@ -152,29 +147,15 @@ class Engine:
         return ready.definitions(names, wire_for({}, api))
 
     def session(self, session: str, *, user: str | None = None, credential: str | None = None) -> Session:
-        return self.session_at(_key(credential, user, session))
-
-    def session_at(self, key: Key) -> Session:
-        """For operators: a session by its key in `store.sessions`, whoever it belongs to."""
-        return Session(self._logs, key, self._clock)
+        return self.internals.session_at(checked_key(credential, user, session))
 
     def sessions(self, *, user: str | None = None, credential: str | None = None) -> list[Session]:
         """One user's sessions, the latest first."""
-        tenant, user, _ = _key(credential, user, UNNAMED)
+        tenant, user, _ = key_for(credential, user, None)
         oldest = time.time() - self._expiry.lifetime if self._expiry.lifetime else 0
-        return [self.session_at(info.key) for info in self.store.sessions(tenant, user) if info.updated >= oldest]
-
-    def idle(self, idle_for: float | str) -> list[SessionInfo]:
-        """For operators: everyone's sessions that have been idle this long, in seconds or as in "24h"."""
-        return self.store.sessions(None, None, before=time.time() - duration(idle_for))
-
-    def prune(self, idle: Sequence[SessionInfo]) -> int:
-        """Drop the sessions that `idle` listed, except any that were used since. Returns how many."""
-        return self._expiry.prune(idle)
-
-    def turn(self, session: str, *, user: str | None, api: tokens.Api, lease: float) -> Turn:
-        """An agent's hold on a session, not yet taken."""
-        return Turn(self._logs, _key(None, user, _chosen(session)), api, lease, self._clock, self._fitter.counter)
+        return [
+            self.internals.session_at(info.key) for info in self.store.sessions(tenant, user) if info.updated >= oldest
+        ]
 
     def wait_for_summaries(self, timeout: float | None = None) -> bool:
         """Wait for those under way, which `close` would drop. Says whether they all ended in time."""
@@ -196,11 +177,6 @@ class Engine:
         self.close()
 
 
-def key_for(credential: str | None, user: str | None, session: str | None) -> Key:
-    """Whose a call with these arguments is."""
-    return _key(credential, user, UNNAMED if session is None else _chosen(session))
-
-
 def count_tokens(
     request: Mapping[str, Any], *, api: tokens.Api | None = None, tokenizer: str | os.PathLike[str] | None = None
 ) -> int:
@@ -218,18 +194,3 @@ def _model(role: str, given: str | Model | None, setting: str | None, timeout: f
     from worktop.search.models import model_from
 
     return model_from(chosen, role, timeout)
-
-
-def _chosen(session: str) -> str:
-    if expect(session, str, "session").startswith(UNNAMED):
-        raise InvalidInput(f"session: names that start with {UNNAMED!r} are kept for conversations without one.")
-    return session
-
-
-def _key(credential: str | None, user: str | None, session: str) -> Key:
-    for name, value in (("user", "-" if user is None else user), ("session", session)):
-        if not 0 < len(expect(value, str, name)) <= MAX_NAME or _UNFIT_FOR_A_NAME.search(value):
-            raise InvalidInput(f"{name}: expected 1 to {MAX_NAME} characters, none of them a control character.")
-    credential = expect(credential or "", str, "credential")
-    tenant = sha256(credential.encode("utf-8", "surrogatepass")).hexdigest()[:32] if credential else ""
-    return Key(tenant, user or "", session)

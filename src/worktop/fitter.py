@@ -1,26 +1,22 @@
 """One call, from a checked request to a stored decision and the request to send."""
 
 import dataclasses
-import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from worktop import tokens
-from worktop.cache import Cache
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
-from worktop.log.calibrations import Calibrations
+from worktop.framer import Call, Framer
 from worktop.log.decide import prior_of, record_of
-from worktop.log.envelope import Envelope, Envelopes
+from worktop.log.envelope import Envelope
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs, elsewhere
-from worktop.log.match import History, Match, Reader, match
-from worktop.log.records import Added, CallRecord, Choice, Frame
+from worktop.log.match import History, Reader, match
+from worktop.log.records import Added, CallRecord
 from worktop.report import report_of
 from worktop.selection.adding import due_after, due_at_once
 from worktop.selection.notes import Selection
@@ -28,36 +24,17 @@ from worktop.selection.ready import Answerer, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
 from worktop.session import Reach, Session
-from worktop.stores import Key
-from worktop.window.budget import budget
-from worktop.window.history import latest_request
 from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.origins import origins
 from worktop.window.plan import Extras, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
-from worktop.wire import Wire
 
 if TYPE_CHECKING:
     from worktop.summaries.summarizer import Summarizer
 
 MAX_ATTEMPTS = 100
-
-_ALTERNATING_MODELS = re.compile(r"(?i)gemma|m[ia]\w*[sx]tral|(?:code|dev|pix)stral")
-
-
-class Call(NamedTuple):
-    """The arguments of `Engine.fit`, checked."""
-
-    request: Mapping[str, Any]
-    wire: Wire
-    model: str
-    key: Key
-    window: int | None
-    notes: Sequence[str]
-    instructions: str | None
-    workflow: str | None
-    add_tools: Sequence[str] = ()
+_FETCHING_OPTIONS = ("mcp_servers", "web_search_options", "prompt")
 
 
 @dataclasses.dataclass(slots=True)
@@ -73,13 +50,15 @@ class _Read:
 
 class Fitter:
     def __init__(
-        self, logs: Logs, services: Services, clock: Callable[[], float], summarizer: "Summarizer | None"
+        self,
+        logs: Logs,
+        services: Services,
+        framer: Framer,
+        clock: Callable[[], float],
+        summarizer: "Summarizer | None",
     ) -> None:
-        self._summarizer = summarizer
+        self._framer, self._summarizer = framer, summarizer
         self._logs, self._services, self._settings, self._clock = logs, services, services.settings, clock
-        self._envelopes = Envelopes(services.settings.cache_mb * 2**18)
-        self._counters = Cache[tuple[str, str], tokens.Counter](64)
-        self._calibrations = Calibrations()
 
     def fit(self, call: Call) -> Fitted:
         system, items = call.wire.split(call.request)
@@ -94,7 +73,8 @@ class Fitter:
             with log.lock:
                 self._logs.refresh(log)
                 history = history if aliases else reader.read(log.head)
-        envelope = self._envelopes.read(call.wire, call.request, system, history.like.frame if history.like else None)
+        last = history.like.frame if history.like else None
+        envelope = self._framer.envelopes.read(call.wire, call.request, system, last)
         read = _Read(system, history, envelope, aliases)
 
         for _ in range(MAX_ATTEMPTS):
@@ -121,7 +101,7 @@ class Fitter:
         given, tools = (call, read), read.envelope.tools
         if added := added or due_at_once(call.add_tools, tools, found, self._settings.max_tools):
             call, read = self._with_tools(call, read, added)
-        envelope, frame, scene = self._set_scene(call, read.envelope, log, found, now, remarks)
+        envelope, frame, scene = self._framer.set_scene(call, read.envelope, log, found, now, remarks)
         frame.added = Added(added, tools.digest) if added else None
         prior = prior_of(log, found, frame)
         selection = Selection(self._services, log, scene, prior, call.workflow)
@@ -152,86 +132,8 @@ class Fitter:
     def _with_tools(self, call: Call, read: _Read, names: tuple[str, ...]) -> tuple[Call, _Read]:
         more = definitions(names, call.wire)
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
-        envelope = self._envelopes.extended(read.envelope, more, (call.wire.api, names))
+        envelope = self._framer.envelopes.extended(read.envelope, more, (call.wire.api, names))
         return call._replace(request=request), dataclasses.replace(read, envelope=envelope)
-
-    def _set_scene(
-        self, call: Call, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
-    ) -> tuple[Envelope, Frame, Scene]:
-        """The budget, the tools to show, and the room that they leave."""
-        settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
-        model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
-        counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
-        calibration = self._calibrations.get(log, last, counted_by)
-        allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
-        system, tools = envelope.system_tokens(wire, counter, counted_by), envelope.tools_tokens(counter, counted_by)
-        toolbox = Toolbox.of(envelope.tools)
-        reader = "recall" if "recall" in toolbox.ready else None
-        scene = Scene(
-            found.entries, wire, model, counter, counted_by, settings, allowed.limit - system, 0, now, log.pins, reader
-        )
-        scene.summaries = log.summaries
-
-        choice = None
-        if names := self._choose_tools(call, envelope, toolbox, scene, tools, found, remarks):
-            choice = Choice(names, envelope.tools.digest, len(toolbox.places), tools)
-            envelope = self._envelopes.narrowed(envelope, toolbox.shown(names), last)
-            tools = envelope.tools_tokens(counter, counted_by)
-        scene.room, scene.fixed_tokens = allowed.room(system, tools), system + tools
-
-        alternate = settings.alternate_roles
-        if alternate is None:
-            alternate = bool(_ALTERNATING_MODELS.search(call.model))
-        frame = Frame(
-            api=wire.api,
-            model=call.model,
-            counted_by=counted_by,
-            system=envelope.system.digest,
-            tools=envelope.tools.digest,
-            options=envelope.options.digest,
-            system_tokens=system,
-            tools_tokens=tools,
-            window=allowed.window,
-            reserve=allowed.reserve,
-            margin=allowed.margin,
-            calibration=calibration,
-            alternate=alternate and wire.api == "openai-chat",
-            markers=settings.cache_markers and model.cache_marker == wire.cache_marker,
-            choice=choice,
-        )
-        return envelope, frame, scene
-
-    def _choose_tools(
-        self,
-        call: Call,
-        envelope: Envelope,
-        toolbox: Toolbox,
-        scene: Scene,
-        tokens: int,
-        found: Match,
-        remarks: list[str],
-    ) -> list[str]:
-        """Empty to show them all. `scene.room` does not yet allow for tools, and `tokens` is what all of them take."""
-        last, limit = found.base.frame if found.base else None, toolbox.limit(self._settings.max_tools)
-        crowded = tokens > scene.room * 3 // 4 and tokens + scene.history_tokens > scene.room
-        if not limit and not (crowded and len(toolbox.places) > 1 and scene.room > 0):
-            return []
-        share = scene.room // 2
-
-        def fits(names: list[str]) -> bool:
-            shown = self._envelopes.narrowed(envelope, toolbox.shown(names), last)
-            return shown.tools_tokens(scene.counter, scene.counter_name) <= (scene.room * 3 // 4 if limit else share)
-
-        return toolbox.choose(
-            self._services,
-            found.entries,
-            spoke=(latest_request(found.entries) or 0) >= found.shared,
-            tool_choice=call.request.get("tool_choice"),
-            current=last.choice.names if last and last.choice else (),
-            limit=limit or max(len(toolbox.places) * share // tokens, 1),
-            fits=fits,
-            remarks=remarks,
-        )
 
     def _fitted(self, call: Call, read: _Read, log: Log, record: CallRecord, scene: Scene) -> Fitted:
         """`log` has just taken `record`."""
@@ -253,13 +155,10 @@ class Fitter:
             marked_from=(record.cached or 0) if marked else None,
         )
         epoch, tools = log.cursor.epoch, read.envelope.tools
-        session = Session(
-            self._logs, log.key, self._clock, Reach(branch.entries, frame, epoch) if read.aliases else None
-        )
+        reach = Reach(branch.entries, frame, epoch) if read.aliases else None
+        session = Session(self._logs, log.key, self._clock, reach)
         # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
-        comparable = not Toolbox.of(tools).served and not any(
-            map(call.request.get, ("mcp_servers", "web_search_options", "prompt"))
-        )
+        comparable = not Toolbox.of(tools).served and not any(map(call.request.get, _FETCHING_OPTIONS))
         return Fitted(
             request,
             call.wire.api,
@@ -268,17 +167,10 @@ class Fitter:
             Answerer(
                 self._services, self._logs, log.key, epoch, session, branch.entries, tools, call.workflow, scene.room
             ),
-            partial(self._calibrations.observe, log, frame, counted) if comparable else None,
+            partial(self._framer.calibrations.observe, log, frame, counted) if comparable else None,
             frame.added.names if frame.added else (),
             partial(origins, call.wire, branch.pieces, branch.entries, read.history.given, frame.alternate),
         )
-
-    def counter(self, model: str, wire: Wire) -> tokens.Counter:
-        counter = self._counters.get((model, wire.api))
-        if counter is None:
-            counter = tokens.Counter(model, wire.api, self._settings.tokenizer)
-            self._counters.put((model, wire.api), counter)
-        return counter
 
 
 def _lasting_and_passing(call: Call, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:

@@ -48,7 +48,9 @@ def test_a_session_repeats_what_it_sent_and_goes_on(engine, api):
 def test_an_unnamed_conversation_is_found_with_its_hidden_round(engine):
     talk = Conversation().user("A conversation without a name.").reply("Found it.").user("More.")
     assert engine.fit(talk.request()).report.session == HELD["unnamed"]
-    assert "What recall found." in str(engine.rounds.restore(Key("", "", "~"), WIRES[CHAT], talk.messages).items)
+    assert "What recall found." in str(
+        engine.internals.rounds.restore(Key("", "", "~"), WIRES[CHAT], talk.messages).items
+    )
 
 
 def test_an_agent_resumes_from_its_approval(engine):

@@ -128,7 +128,7 @@ class Agent:
         return approvals_in(self._turn(session, user).waiting())
 
     def _turn(self, session: str, user: str | None) -> Turn:
-        return self.engine.turn(session, user=user, api=self.model.api, lease=self.lease)
+        return self.engine.internals.turn(session, user=user, api=self.model.api, lease=self.lease)
 
     async def _run(
         self,

@@ -119,9 +119,11 @@ def prune(
         if (idle_for := idle or engine.settings.expire_after) is None:
             raise InvalidInput("Say how long a session must have been idle, such as --idle 30d.")
         found = [
-            i for i in engine.idle(idle_for) if user in (None, i.key.user) and i.key.tenant.startswith(tenant or "")
+            i
+            for i in engine.internals.idle(idle_for)
+            if user in (None, i.key.user) and i.key.tenant.startswith(tenant or "")
         ]
-        say(f"Sessions to drop: {len(found):,}" if dry_run else f"Sessions dropped: {engine.prune(found):,}")
+        say(f"Sessions to drop: {len(found):,}" if dry_run else f"Sessions dropped: {engine.internals.prune(found):,}")
 
 
 @contextmanager
@@ -129,7 +131,7 @@ def _session(
     name: str, user: str | None, tenant: str | None, url: str | None, config: Path | None
 ) -> Iterator[Session]:
     with existing_engine(url, config) as engine:
-        yield engine.session_at(_key(engine.store, name, user or "", tenant or ""))
+        yield engine.internals.session_at(_key(engine.store, name, user or "", tenant or ""))
 
 
 def _key(store: Store, name: str, user: str, tenant: str) -> Key:

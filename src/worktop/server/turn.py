@@ -6,9 +6,10 @@ This is the gateway's synchronous half. Its steps use the store and may be slow,
 from collections.abc import Callable
 from typing import NamedTuple
 
-from worktop.engine import Engine, key_for
+from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, LimitExceeded
 from worktop.fitted import Fitted
+from worktop.log.keys import key_for
 from worktop.report import Report
 from worktop.selection.adding import ADDABLE
 from worktop.stores import Key
@@ -69,13 +70,15 @@ class Turn:
     def first(self) -> bytes:
         wire, request, tools = self._wire, self._request, self._original.get("tools")
         if isinstance(shown := request.get("previous_response_id"), str):
-            last, owed = self._engine.rounds.sequel(self._caller.key(), shown)
+            last, owed = self._engine.internals.rounds.sequel(self._caller.key(), shown)
             self._request = request | {"previous_response_id": last}
             if owed:
                 self._request[wire.field] = [*owed, *wire.items(request)]
         elif self._hides and tools and isinstance(tools, list) and not wire.held_by_provider(request):
             system, items = wire.split(request)
-            restored, self._history = self._engine.rounds.restore(self._caller.key(), wire, items, len(system))
+            restored, self._history = self._engine.internals.rounds.restore(
+                self._caller.key(), wire, items, len(system)
+            )
             if restored != items:
                 self._request = request | {wire.field: system + restored}
             if _leaves_it_to_the_model(request) and not (items and wire.view(items[-1]).role == "assistant"):
@@ -122,7 +125,7 @@ class Turn:
         if goes_on:
             reply.rounds.append(reply.body)
             return self._fit()
-        rounds, owner, session = self._engine.rounds, self._caller.key(), fitted.report.session or ""
+        rounds, owner, session = self._engine.internals.rounds, self._caller.key(), fitted.report.session or ""
         if hidden or reply.rounds:
             rounds.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
         if self._wire.api == "openai-responses" and self._original.get("store") is not False:
