@@ -3,7 +3,6 @@
 A page's Python samples run in order and share their names. The providers' SDKs reach a scripted provider on loopback.
 """
 
-import os
 import re
 from pathlib import Path
 
@@ -27,14 +26,6 @@ def pages_with(language=None):
     pages = [page for page in PAGES if language is None or samples(page, language)]
     assert pages
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
-
-
-@pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in list(os.environ):
-        if name.startswith(("WORKTOP_", "OPENAI_", "ANTHROPIC_")) and name != "OPENAI_AGENTS_DISABLE_TRACING":
-            monkeypatch.delenv(name)
 
 
 @pages_with("python")

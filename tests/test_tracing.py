@@ -20,14 +20,13 @@ FIT = "from worktop import Engine; Engine(store='memory://').fit({'model': 'gpt-
 
 
 @pytest.fixture
-def spans(monkeypatch, tmp_path):
+def spans(monkeypatch):
     """A provider can be set only once in a process, so this stands one in for a test."""
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
     monkeypatch.delenv(tracing.CAPTURE, raising=False)
     monkeypatch.setenv("ANTHROPIC_OPEN_TELEMETRY", "false")
-    monkeypatch.chdir(tmp_path)
     return exporter.get_finished_spans
 
 

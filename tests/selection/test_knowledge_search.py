@@ -146,8 +146,7 @@ def test_a_bad_document_leaves_the_old_one(index, bad):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_reading_a_folder(tmp_path, monkeypatch, encoding):
-    monkeypatch.chdir(tmp_path)
+def test_reading_a_folder(tmp_path, encoding):
     (tmp_path / "kb/.git").mkdir(parents=True)
     files = {
         "a.md": "# 退款\r\nYes.",

@@ -8,8 +8,7 @@ from worktop.errors import InvalidInput, NotFound
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run():
     return lambda module, line: CliRunner().invoke(module.app, line.split(), catch_exceptions=False).stdout
 
 
