@@ -93,7 +93,7 @@ class Recall:
         return Recalled(self._keys[number], number - span.start, len(span), self._texts[number], score)
 
     def _read(self, wanted: list[str], keys: Sequence[int]) -> None:
-        queue = list(filter(self._unread.__contains__, keys))
+        queue = list(filter(self._unread.__contains__, keys)) if self._unread else []
         if sum(len(self._unread[key]) for key in queue) > READ_PER_SEARCH:
             queue = [*self._promising(wanted, queue), *reversed(queue)]
         left: float = READ_PER_SEARCH

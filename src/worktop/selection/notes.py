@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from worktop.cache import once
 from worktop.log.log import Log
-from worktop.selection.recall import Passage, Searcher, is_partial, recall_note
+from worktop.selection.recall import Passage, is_partial, recall_note, search
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
 from worktop.window.history import latest_request
@@ -118,7 +118,7 @@ class Selection:
 
     @once
     def _recalled(self) -> Sequence[Passage]:
-        found = Searcher.of(self._services, self._log).search(self._scene.entries[: self._request], self._query)
+        found = search(self._services, self._log, self._scene.entries[: self._request], self._query)
         self.remarks += found.warnings
         return found
 

@@ -10,7 +10,7 @@ import msgspec
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.envelope import Part
 from worktop.log.logs import Logs
-from worktop.selection.recall import Passage, Searcher, quoted
+from worktop.selection.recall import Passage, quoted, search
 from worktop.selection.services import Services
 from worktop.selection.tools import FIND_TOOLS, RECALL, Toolbox
 from worktop.session import Session
@@ -73,7 +73,7 @@ class Answerer:
         log = self.logs.open(self.key, fresh=True)  # another worker may have retracted or deleted something since
         with log.lock:
             entries = [log.entries[entry.number] for entry in self.entries] if log.cursor.epoch == self.epoch else []
-            found = Searcher.of(self.services, log).search(entries, asked.query)
+            found = search(self.services, log, entries, asked.query)
         request, chosen = latest_request(entries), list[Passage]()
         for passage in found:
             if passage.at != request and (not chosen or len(passage.text) + 20 <= size):

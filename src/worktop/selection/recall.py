@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from worktop import tracing
 from worktop.bulk import in_bulk
 from worktop.log.log import Log
+from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Ref, Scene
@@ -31,7 +33,7 @@ class Passage(NamedTuple):
     score: float
 
 
-class Searcher:
+class _Searcher:
     """The search index of one log. It lives and goes with the log's place in the cache."""
 
     def __init__(self, services: Services, log: Log) -> None:
@@ -42,29 +44,32 @@ class Searcher:
                 _ = entry.view  # the first search reads them all
         self._recall = Recall(services.ranker, vector_owner(log.key))
         self._indexed: dict[int, Message] = {}
+        # The history that was searched last, so that the next search looks only at what differs.
+        self._entries: Sequence[Entry] = ()
+        self._retractions: object = None
+        self._numbers = array("q")
+        self._places: dict[int, int] = {}
         self._tools: dict[str, str] = {}  # by call id
         rules = services.settings.tools.items()
         # Their results must not come back in pieces, or out of date, or as an echo of an earlier recall.
         self._skipped = {"recall", *(name for name, rule in rules if not rule.shrink or rule.keep_latest)}
 
-    @classmethod
-    def of(cls, services: Services, log: Log) -> Searcher:
-        if not isinstance(searcher := log.derived.get("searcher"), cls):
-            searcher = log.derived["searcher"] = cls(services, log)
-        return searcher
-
     @tracing.retrieval("history")
-    def search(self, entries: Sequence[Entry], query: str) -> Results[Passage]:
-        """Best first, and only from `entries`."""
+    def search(self, log: Log, entries: Sequence[Entry], query: str) -> Results[Passage]:
         from worktop.search.guard import Results
 
-        for entry in [entry for entry in entries if self._indexed.get(entry.number) is not entry.message]:
-            self._indexed[entry.number] = entry.message
-            self._recall.add(entry.number, self._text(entry))
-        numbers = [entry.number for entry in entries]
-        found = self._recall.search(query, numbers)
-        places = dict(zip(numbers, range(len(numbers)), strict=True)) if found else {}
-        return Results([Passage(places[hit.key], hit.part, hit.text, hit.score) for hit in found], found.warnings)
+        retractions = log.retractions
+        known = common_prefix(self._entries, entries) if retractions is self._retractions else 0
+        del self._numbers[known:]
+        for at, entry in enumerate(entries[known:], known):
+            self._numbers.append(entry.number)
+            self._places[entry.number] = at
+            if self._indexed.get(entry.number) is not entry.message:
+                self._indexed[entry.number] = entry.message
+                self._recall.add(entry.number, self._text(entry))
+        self._entries, self._retractions = entries, retractions
+        found = self._recall.search(query, self._numbers)
+        return Results([Passage(self._places[hit.key], hit.part, hit.text, hit.score) for hit in found], found.warnings)
 
     def _text(self, entry: Entry) -> str:
         view = entry.view
@@ -79,6 +84,13 @@ class Searcher:
             if index not in entry.retracted and self._tools.get(result.call_id) not in self._skipped:
                 texts.append(result.text)
         return well_formed("\n".join(texts))
+
+
+def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Passage]:
+    """Best first, and only from `entries`."""
+    if not isinstance(searcher := log.derived.get("searcher"), _Searcher):
+        searcher = log.derived["searcher"] = _Searcher(services, log)
+    return searcher.search(log, entries, query)
 
 
 def quoted(entries: Sequence[Entry], passages: Iterable[Passage]) -> str:

@@ -7,7 +7,7 @@ window shows it. The weights follow what models took from their history in recor
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from worktop.window.lines import template
 from worktop.window.sources import Line, Source
@@ -19,11 +19,12 @@ DECAY = 0.8
 """Worth falls with age as a power, so that the old is never worth nothing."""
 OPENING = 0.2
 """A conversation opens by settling who and what it is about, so its start counts somewhat as if it were recent."""
-WORTH_OF_WORDS = {"user": 1.0, "assistant": 0.6, "call": 0.4, "result": 0.05}
+TOPICAL = 2.5
+"""What a line gains by also holding a name that is being worked on, such as a function's."""
+WORTH_OF_WORDS = {"user": 1.0, "assistant": 0.6, "call": 0.5, "result": 0.05}
 """Of a line's wording apart from its facts, against one fact in 20 tokens."""
-LONGEST_CALL = 110  # characters: a call up to this long is always quoted with its result
+LONGEST_CALL = 80  # characters: a call up to this long is always quoted with its result
 LABEL_TOKENS = 3
-FACT_TOKENS = 1.0  # an id takes more tokens than a word of its length
 
 _CONSTRAINT = re.compile(
     r"(?i)\b(?:must|never|always|only|don.t|do not|can.?t|cannot|no longer|instead|prefer|allerg|at most|at least"
@@ -43,11 +44,19 @@ class Cover:
         self.tokens = 0
         self._said, self._count = said, count
         self._opened: set[Source] = set()
-        self._facts = _weights(sources)
+        recency = {source: _recency(source) for source in sources}
+        self._facts = _weights(recency)
+        self._topics = _topics(sources)
         self._wording: dict[str, float] = defaultdict(float)
+        for source in sources:
+            worth = WORTH_OF_WORDS[source.kind] * recency[source] / 20
+            for line in source.text.lines:
+                self._wording[line.text] += worth
 
-    def discount(self, shown: Iterable[str]) -> None:
-        self._facts.update(dict.fromkeys(shown, 0))
+    def discount(self, facts: Iterable[str], lines: Iterable[Line] = ()) -> None:
+        """The window shows these already."""
+        self._facts.update(dict.fromkeys(facts, 0))
+        self._wording.update((line.text, 0) for line in lines)
 
     def add_latest_turns(self, sources: Sequence[Source], limit: int) -> None:
         for source in [source for source in sources if source.kind == "user"][: -LATEST_TURNS - 1 : -1]:
@@ -62,17 +71,13 @@ class Cover:
                 if stated := min(len(line.facts), 2) + 2 * bool(_CONSTRAINT.search(line.text)):
                     seen[kind := template(line.text)] += 1
                     pasted = len(source.text.lines) ** 0.5
-                    ranked.append((stated / (_tokens(line) + 10) / seen[kind] / pasted, (source, at)))
+                    ranked.append((stated / (line.tokens + 10) / seen[kind] / pasted, (source, at)))
         for _, (source, at) in sorted(ranked, key=lambda pair: -pair[0])[:limit]:
-            if self.tokens + _tokens(source.text.lines[at]) <= limit and self._is_new(source.text.lines[at]):
+            if self.tokens + source.text.lines[at].tokens <= limit and self._is_new(source.text.lines[at]):
                 self._add([(source, at)], limit)
 
     def add_best(self, sources: Sequence[Source], limit: int) -> None:
         """Greedy, and lazy: a line's worth only falls, so it is worked out again only when it reaches the top."""
-        for source in sources:
-            worth = WORTH_OF_WORDS[source.kind] * _recency(source) / 20
-            for line in source.text.lines:
-                self._wording[line.text] += worth
         heap = [
             (-self._density(line), -number, at)
             for number, source in enumerate(sources)
@@ -83,7 +88,7 @@ class Cover:
             _, number, at = heapq.heappop(heap)
             source = sources[-number]
             line = source.text.lines[at]
-            if _tokens(line) > limit - self.tokens or not (density := self._density(line)):
+            if line.tokens > limit - self.tokens or not (density := self._density(line)):
                 continue
             if heap and -density > heap[0][0]:
                 heapq.heappush(heap, (-density, number, at))
@@ -94,9 +99,11 @@ class Cover:
         return len(line.text) < 10 or line.text not in self._said  # a "yes" is never the same "yes"
 
     def _density(self, line: Line) -> float:
-        tokens = _tokens(line)
-        worth = self._wording[line.text] * tokens + sum([self._facts[fact] for fact in line.facts])
-        return float(worth / (tokens + 2) ** 1.15)  # short lines first: they spread the risk
+        facts = sum(map(self._facts.__getitem__, line.facts))
+        topic = max(map(self._topics.__getitem__, line.facts)) if facts else 0
+        worth = self._wording[line.text] * line.tokens + facts * (1 + TOPICAL * min(topic, 1))
+        density: float = worth / (line.tokens + 2) ** 1.15  # short lines first: they spread the risk
+        return density
 
     def _add(self, picks: list[Pick], limit: int) -> None:
         """All of them, or none."""
@@ -109,8 +116,7 @@ class Cover:
             self.tokens += sum(costs.values())
             self._opened.update(labels)
             for source, at in costs:
-                self._wording[source.text.lines[at].text] = 0
-                self.discount(source.text.lines[at].facts)
+                self.discount(source.text.lines[at].facts, [source.text.lines[at]])
 
 
 def _with_context(source: Source, at: int) -> list[Pick]:
@@ -122,25 +128,28 @@ def _with_context(source: Source, at: int) -> list[Pick]:
     return picks
 
 
-def _tokens(line: Line) -> float:
-    """Near enough to rank by. What is picked is then counted."""
-    return (len(line.text) if line.text.isascii() else len(line.text.encode())) / 3.6 + len(line.facts) * FACT_TOKENS
-
-
 def _recency(source: Source) -> float:
     recency: float = (3 + source.age) ** -DECAY + OPENING * (3 + source.at / 2) ** -DECAY
     return recency * 0.3 if source.replaced else recency
 
 
-def _weights(sources: Sequence[Source]) -> dict[str, float]:
+def _topics(sources: Sequence[Source]) -> dict[str, float]:
+    topics: dict[str, float] = defaultdict(float)
+    for source in sources:
+        for fact in source.text.facts if source.kind != "result" and source.age < 30 else ():
+            if len(fact) > 3 and fact.replace("_", "").isalpha():
+                topics[fact] += 1 / (2 + source.age)
+    return topics
+
+
+def _weights(sources: Mapping[Source, float]) -> dict[str, float]:
     """Each use of a fact adds to its weight. A tool that only returns it again does not."""
     returned: dict[str, float] = {}
     weights: dict[str, float] = defaultdict(float)
-    for source in sources:
+    for source, recency in sources.items():
         if source.kind == "result":
-            returned |= dict.fromkeys(source.text.facts, _recency(source) * (1 + len(source.text.lines)) ** -0.1)
+            returned |= dict.fromkeys(source.text.facts, recency * (1 + len(source.text.lines)) ** -0.1)
         else:
-            recency = _recency(source)
             for fact in source.text.facts:
                 weights[fact] += recency
     for fact, weight in returned.items():

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from worktop.window.scene import Scene
 
-LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 10_000, 24_000
-WORKING_SIZE_GROWTH = 0.12  # for each token of the conversation
+LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 11_000, 30_000
+WORKING_SIZE_GROWTH = 0.19  # for each token of the conversation
 
 # Shares of history's space.
-FRESH_DIGEST, SEQUEL = 0.4, 0.19
-RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.26, 0.25, 0.04
+FRESH_DIGEST, SEQUEL = 0.29, 0.23
+FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY = 0.25, 0.45
+RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.18, 0.25, 0.04
 
 
 class Depth(NamedTuple):
@@ -41,12 +42,13 @@ def depth(scene: Scene, room: int) -> Depth:
     """`room` is what the essentials, other than the newest exchange, leave."""
     available = max(room - int(scene.room * (1 - scene.settings.rewrite_at)), 1)
     space = min(available, working_size(scene) or available)
-    cap = scene.settings.shares.digest
     # Beside a long system prompt a rewrite is a small part of the bill, so it can afford to keep more.
     weight = (scene.fixed_tokens + scene.room - room) / space + 0.75
-    fresh, sequel = min(FRESH_DIGEST * weight**0.35, 0.6), min(SEQUEL * weight, 0.6)
     if space < available:  # no shortage of room: keep more exchanges whole, and leave them space to grow
-        recent, fresh, cap = RECENT_WHEN_ROOMY, fresh * 0.8, cap * 0.6
+        recent, fresh, digests = RECENT_WHEN_ROOMY, FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY
     else:  # when the user speaks, it is mostly in reply to what was just said
         recent = RECENT_WHEN_ASKED if scene.entries[-1].asks else RECENT_IN_A_LOOP
-    return Depth(space, int(space * recent), int(space * min(fresh, cap)), int(space * cap), sequel)
+        fresh, digests = min(FRESH_DIGEST * weight**0.6, 0.6), 0.8 * weight**0.1
+    digests = min(digests, scene.settings.shares.digest)
+    sequel = min(SEQUEL * weight, 0.6)
+    return Depth(space, int(space * recent), int(space * min(fresh, digests)), int(space * digests), sequel)

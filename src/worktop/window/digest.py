@@ -3,7 +3,7 @@
 It is always drawn from the log, never from an earlier digest, so it does not decay.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from worktop.window.cover import Cover, Pick
@@ -58,7 +58,9 @@ def digest(
     sources = sources_of(scene, cleared)
     cover = Cover(sources, earlier, scene.counter.text)
     cover.discount(facts(earlier))
-    cover.discount(fact for source in sources if present.get(source.at) for fact in source.text.facts)
+    for source in sources:
+        if present.get(source.at):
+            cover.discount(source.text.facts, source.text.lines)
     sources = [source for source in sources if source.at not in present]
     cover.add_latest_turns(sources, int((most - framing) * LATEST_TURNS_SHARE))
     limit = min(limit + cover.tokens, most) - framing
@@ -84,7 +86,13 @@ def _write(heading: str, wording: Wording, sources: Sequence[Source], picks: Ite
     for source in filter(picked.__contains__, sources):
         label = "→" if source.call in picked else source.label
         label += f" ×{source.times}" if source.times > 1 else f" {wording.replaced}" if source.replaced else ""
-        lines = "\n".join(source.text.lines[at].text for at in sorted(picked[source]))
+        lines = "".join(_with_gaps(source, sorted(picked[source])))
         (said if source.kind == "user" else steps).append(f"{label} {lines}")
     sections = [heading, *([wording.user, *said] if said else [])]
     return "\n".join([*sections, fenced("\n".join(steps), "earlier steps")] if steps else sections)
+
+
+def _with_gaps(source: Source, places: list[int]) -> Iterator[str]:
+    for before, at in zip([None, *places], places, strict=False):
+        yield "" if before is None else "\n" if at == before + 1 else "…\n"
+        yield source.text.lines[at].text

@@ -11,7 +11,6 @@ Numbers keep their digits. A string is quoted only where it could be misread.
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 INLINE_WIDTH = 200
@@ -23,6 +22,8 @@ _MISREAD = re.compile(
       | ^(?:true|false|null|NaN|Infinity|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)$  # another type""",
     re.VERBOSE,
 )
+_CONSTANTS = {True: "true", False: "false", None: "null"}
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Row(NamedTuple):
@@ -42,10 +43,7 @@ def rows_of(text: str) -> list[Row] | None:
         return None
     rows: list[Row] = []
     try:
-        value = json.loads(
-            text, parse_int=_Literal, parse_float=_Literal, parse_constant=_Literal, object_pairs_hook=_object
-        )
-        _write(rows, "", value, 0, None)
+        _write(rows, "", _parse(text), 0, None)
     except (ValueError, RecursionError):
         return None
     return rows
@@ -56,6 +54,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields) < len(pairs):
         raise ValueError("a repeated key would be lost")
     return fields
+
+
+_parse = json.JSONDecoder(
+    parse_int=_Literal, parse_float=_Literal, parse_constant=_Literal, object_pairs_hook=_object
+).decode
 
 
 def _write(rows: list[Row], label: str, value: Any, depth: int, parent: int | None) -> None:
@@ -69,10 +72,12 @@ def _write(rows: list[Row], label: str, value: Any, depth: int, parent: int | No
         rows.extend(Row(indent + line, parent, tabular=True) for line in lines)
         return
     lead = indent + {"": "", "-": "- "}.get(label, f"{label}: ")
-    inline = _inline(value, INLINE_WIDTH if isinstance(value, dict | list) and value else None)
-    if inline is not None and (label or not isinstance(value, dict) or not value):
-        rows.append(Row(lead + inline, parent))
-        return
+    flat = _is_flat(value)
+    if flat or (len(value) < INLINE_WIDTH // 4 and (label or isinstance(value, list))):
+        inline = _inline(value)
+        if flat or len(inline) <= INLINE_WIDTH:
+            rows.append(Row(lead + inline, parent))
+            return
     if label:
         rows.append(Row(lead.rstrip(), parent))
         parent = len(rows) - 1
@@ -80,40 +85,25 @@ def _write(rows: list[Row], label: str, value: Any, depth: int, parent: int | No
         _write(rows, "-" if key is None else _key(key), child, depth + 1, parent)
 
 
-def _inline(value: Any, width: int | None = None) -> str | None:
-    """The value on one line, or None if that is wider than `width`. A list of plain values is never too wide."""
-    if isinstance(value, list) and not any(isinstance(child, dict | list) for child in value):
-        width = None
-    text = ""
-    for part in _parts(value):
-        text += part
-        if width and len(text) > width:
-            return None
-    return text
-
-
-def _parts(value: Any) -> Iterator[str]:
+def _inline(value: Any) -> str:
+    if isinstance(value, str):
+        plain = isinstance(value, _Literal) or not _MISREAD.search(value)
+        return value if plain else _quoted(value)
     if isinstance(value, dict):
-        yield "{"
-        for at, (key, child) in enumerate(value.items()):
-            yield f"{', ' if at else ''}{_key(key)}: "
-            yield from _parts(child)
-        yield "}"
-    elif isinstance(value, list):
-        yield "["
-        for at, child in enumerate(value):
-            yield ", " if at else ""
-            yield from _parts(child)
-        yield "]"
-    elif isinstance(value, _Literal) or (isinstance(value, str) and not _MISREAD.search(value)):
-        yield value
-    else:
-        yield json.dumps(value, ensure_ascii=False)
+        return f"{{{', '.join([f'{_key(key)}: {_inline(child)}' for key, child in value.items()])}}}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else _CONSTANTS[value]
+
+
+def _is_flat(value: Any) -> bool:
+    """A plain value or a list of them, which stays on one line however long it is."""
+    return not value or not any(
+        isinstance(child, dict | list) for child in (value if isinstance(value, list) else [value])
+    )
 
 
 def _key(key: str) -> str:
     """A key is always a string, so digits need no quotes. A dot does: it joins a table's nested columns."""
-    return key if key.isalnum() or not ("." in key or _MISREAD.search(key)) else json.dumps(key, ensure_ascii=False)
+    return key if key.isalnum() or key.isidentifier() or not ("." in key or _MISREAD.search(key)) else _quoted(key)
 
 
 def _table(value: Any) -> tuple[str, list[str]] | None:
@@ -134,14 +124,14 @@ def _table(value: Any) -> tuple[str, list[str]] | None:
         shape += f" by {keyed_by or 'key'}"
         columns = columns if keyed_by else [("key", keys), *columns]
     header = f"({shape}): {'|'.join(name for name, _ in columns)}"
-    return header, ["|".join(map(str, cells)) for cells in zip(*(cells for _, cells in columns), strict=True)]
+    return header, ["|".join(cells) for cells in zip(*(cells for _, cells in columns), strict=True)]
 
 
 def _uniform(records: list[Any]) -> bool:
     return all(isinstance(record, dict) and record and record.keys() == records[0].keys() for record in records)
 
 
-def _columns(records: list[dict[str, Any]], prefix: str = "") -> list[tuple[str, list[str | None]]]:
+def _columns(records: list[dict[str, Any]], prefix: str = "") -> list[tuple[str, list[str]]]:
     columns = []
     for key in records[0]:
         cells = [record[key] for record in records]

@@ -79,7 +79,8 @@ class Scene:
 
     @cached_property
     def history_tokens(self) -> int:
-        return sum(map(self.tokens, self.entries))
+        name = self.counter_name
+        return sum([entry.tokens if entry.counted_by == name else self.tokens(entry) for entry in self.entries])
 
     def tokens(self, entry: Entry) -> int:
         if entry.counted_by != self.counter_name:

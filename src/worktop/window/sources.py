@@ -22,6 +22,8 @@ Kind = Literal["user", "assistant", "call", "result"]
 _SPACES = re.compile(r"[ \t]{2,}|\t")
 _KEY = re.compile(r"\b[A-Za-z_][\w.]*+: ")
 _PADDING = re.compile(r'(?:^|, )[\w ]{1,60}+: (?:null|\[\]|\{\}|"")|"([\d.]+)"')  # empty fields; quotes around digits
+_LONE_ARGUMENT = re.compile(r'^\w+: ("?)(.*)\1$')
+_BLANK = re.compile(r"(?m)^ *\d+\t[ \t]*\n")  # a numbered line of a listing, with nothing on it
 _ESCAPE = re.compile(r'\\([nt"])')
 
 
@@ -30,6 +32,8 @@ class Line(msgspec.Struct, gc=False):
     facts: tuple[str, ...]
     parent: int | None
     """The line that must be quoted with it."""
+    tokens: float = 0
+    """Near enough to rank by. What is picked is then counted."""
 
 
 class Text(NamedTuple):
@@ -93,11 +97,15 @@ def _cached(entry: Entry, part: object, text: str, structured: bool = True, lead
 def _split(text: str, structured: bool, lead: str) -> Text:
     """`lead` opens the first line, which all the others then need."""
     rows = unwrapped(text.strip()) if structured and len(text) < 10 * LONGEST_TEXT else None
+    if lead and rows and len(rows) == 1:  # a lone argument needs no name
+        rows = [rows[0]._replace(text=_LONE_ARGUMENT.sub(r"\2", rows[0].text))]
     lines = _lines([row._replace(text=_plain(row.text)) for row in rows] if rows else [Row(text, None)], bool(rows))
     if lead:
         first, *rest = lines or [Line("", (), None)]
         first.text = f"{well_formed(lead)} {first.text}".strip()
         lines = [first, *(Line(line.text, line.facts, line.parent or 0) for line in rest)]
+    for line in lines:
+        line.tokens = len(line.text.encode()) / 3.6
     return Text(lines, frozenset([fact for line in lines for fact in line.facts]))
 
 
@@ -116,7 +124,7 @@ def _lines(rows: list[Row], keyed: bool) -> list[Line]:
         alone = number in headers or parent is not None
         may_join = may_join and not alone
         starts.append(len(lines))
-        for segment in filter(None, map(str.strip, segments(_SPACES.sub(" ", well_formed(text))))):
+        for segment in filter(None, map(str.strip, segments(_SPACES.sub(" ", _BLANK.sub("", well_formed(text)))))):
             if may_join and len(lines[-1].text) < SHORTEST_LINE:
                 lines[-1].text += "\n" + segment
             else:

@@ -14,8 +14,8 @@ MOST_WRAPPINGS = 4
 # A tool that clips its own output leaves the last string open.
 _STRING = re.compile(r""""((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
 _PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
-_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt\\"'/])""")
-_ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
+_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|U000[0-9a-f]{5}|x[0-9a-fA-F]{2}|[bfnrt\\"'/])""")
+_ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def readable(text: str) -> list[Row] | None:
@@ -34,6 +34,8 @@ def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
         )
         if wrapped * 2 <= len(text):
             return None
+    if outer is not None and all(row.tabular or len(row.text) <= WORTH_UNWRAPPING for row in outer):
+        return outer
     rows: list[Row] = []
     places: list[int] = []
     for row in outer or [Row(text, None)]:

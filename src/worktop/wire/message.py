@@ -17,6 +17,8 @@ MAX_DEPTH = 100
 
 T = TypeVar("T")
 
+_IMMUTABLE = {str, int, float, bool, type(None)}
+
 
 class Message:
     __slots__ = ("_derived", "_view", "digest", "raw", "wire")
@@ -87,21 +89,29 @@ def decode(body: bytes) -> Any:
 
 
 def plain_copy(value: Any, path: str) -> Any:
-    too_deep = f"{path}: nested more than {MAX_DEPTH} levels deep."
+    """As plain JSON values. It shares its strings with `value`, so that comparing the two later is quick."""
     try:
-        body = encode(value)
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise LimitExceeded(f"{path}: {len(body):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}.")
-        copy = json.loads(body)
+        size = len(encode(value))
+        if size <= MAX_MESSAGE_BYTES:
+            return _copied(value, MAX_DEPTH)
     except RecursionError:
-        raise LimitExceeded(too_deep) from None
-    except LimitExceeded:
-        raise
+        raise LimitExceeded(f"{path}: nested more than {MAX_DEPTH} levels deep.") from None
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{path}: {error}.") from error
-    if deeper_than(copy, MAX_DEPTH):
-        raise LimitExceeded(too_deep)
-    return copy
+    raise LimitExceeded(f"{path}: {size:,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}.")
+
+
+def _copied(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if depth == 0:
+        raise RecursionError
+    if kind is list:
+        return [_copied(child, depth - 1) for child in value]
+    if kind is dict and set(map(type, value)) <= {str}:
+        return {key: _copied(child, depth - 1) for key, child in value.items()}
+    return _copied(json.loads(encode(value)), depth)  # an SDK's object, a tuple, an enum
 
 
 def deeper_than(value: Any, depth: int) -> bool:
