@@ -54,7 +54,7 @@ def test_rewrite_every_and_keep_turns(api, engines):
 def test_shares_cap_the_digest(engines):
     talk = Conversation().user("Go.").chat(80)
     small, large = (engines(shares={"digest": share}).send(talk).report.layers["digest"] for share in (0.1, 0.6))
-    assert small <= 280 < 1_000 < large <= 1_680
+    assert small <= 280 < 800 < large <= 1_680
 
 
 def test_the_reserve_is_the_setting_or_the_requests_limit_or_a_share(engines):

@@ -66,6 +66,17 @@ def test_the_recall_tool_searches_and_reads_by_page(api, engine, session):
         fitted.answer("lookup", "{}")
 
 
+@pytest.mark.parametrize("asked", [{"query": "tortoise"}, {"handle": "#4"}, {"handle": "#2-#6"}])
+def test_a_retraction_reaches_what_recall_returned_before_it(api, engine, asked):
+    talk = told(api)
+    fitted = engine.send(talk)
+    talk.step(fitted.answer("recall", asked), tool="recall").step(fitted.answer("recall", {"handle": "#5"}))
+    assert STORY in shown(engine.send(talk))
+    fitted.session.retract("#4")
+    text = shown(engine.send(talk))
+    assert "piano" not in text and "data from #5" in text
+
+
 def test_a_deleted_session_answers_nothing(engine):
     fitted = engine.send(told(CLAUDE))
     fitted.session.delete()

@@ -3,9 +3,10 @@
 Every worker applies the same records, so every worker arrives at the same branches and the same plans.
 """
 
+import re
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from worktop.bulk import in_bulk
@@ -143,8 +144,9 @@ class Log:
         if isinstance(record, PinRecord):
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
         else:
-            _retract(entry := self.entries[record.number], record)
-            self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
+            for one in (record, *_echoes(self.entries.values(), record)):
+                _retract(entry := self.entries[one.number], one)
+                self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
 
     def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
         base = None if record.base is None else self.branches[record.base]
@@ -194,6 +196,18 @@ def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
     raw = decode(stored.body)
     message = Message(WIRES[api], raw, stored.digest)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
+
+
+def _echoes(entries: Iterable[Entry], record: RetractionRecord) -> list[RetractionRecord]:
+    """Retractions of the `recall` results that may quote the message: searches that hit it, and reads."""
+    number = record.number
+    quotes = re.compile(rf"`{{3,}}data from (?:#?{number}\D|#?\d+-|earlier in this conversation(?s:.*?)\n#{number} )")
+    return [
+        RetractionRecord(record.time, entry.number, index, None)
+        for entry in entries
+        for index, result in enumerate(entry.view.results)
+        if quotes.match(result.text)
+    ]
 
 
 def _retract(entry: Entry, record: RetractionRecord) -> None:

@@ -67,7 +67,7 @@ class Answerer:
         size = max(min(self.room // 2, 8_000), 200)  # characters, which in Chinese are nearly tokens
         if asked.handle:
             page = self.session.read(str(asked.handle), asked.page or 1, size)
-            return fenced(page, f"{asked.handle}, page {page.number} of {page.pages}")
+            return fenced(page, f"{str(asked.handle).strip()}, page {page.number} of {page.pages}")
         if not asked.query:
             return "Error: give a query or a handle."
         log = self.logs.open(self.key, fresh=True)  # another worker may have retracted or deleted something since

@@ -12,7 +12,7 @@ from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
 from worktop.window.history import Entry
-from worktop.window.scene import Piece, Ref, Scene
+from worktop.window.scene import Piece, Ref, Scene, size
 from worktop.window.text import fenced, well_formed
 from worktop.wire import Message
 
@@ -119,6 +119,8 @@ def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece],
     hidden = min(scene.history_tokens / scene.room / MOSTLY_HIDDEN, 1) ** 2
     deserved = cap * hidden * min((lead - 1) / (CLEAR_LEAD - 1), 1)
     best_alone = framing + scene.counter.text(missing[0].text) + 2 * LABEL_TOKENS if lead >= CLEAR_LEAD else 0
+    if lead < CLEAR_LEAD:  # not worth a rewrite
+        limit = min(limit, (scene.room - size(pieces)) // 2)
     limit = int(min(limit, cap, max(deserved, best_alone)))
 
     chosen, left = [], limit - framing

@@ -13,7 +13,7 @@ LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 11_000, 30_000
 WORKING_SIZE_GROWTH = 0.19  # for each token of the conversation
 
 # Shares of history's space.
-FRESH_DIGEST, SEQUEL = 0.29, 0.23
+FRESH_DIGEST, SEQUEL, HEADROOM = 0.29, 0.23, 0.15
 FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY = 0.25, 0.45
 RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.18, 0.25, 0.04
 
@@ -23,6 +23,8 @@ class Depth(NamedTuple):
 
     space: int
     """What history may grow to before the next rewrite."""
+    most: int
+    """The digests and the recent exchanges together. The rest is left for the next calls to add to."""
     recent: int
     """The recent exchanges, the newest included."""
     fresh_digest: int
@@ -43,12 +45,18 @@ def depth(scene: Scene, room: int) -> Depth:
     available = max(room - int(scene.room * (1 - scene.settings.rewrite_at)), 1)
     space = min(available, working_size(scene) or available)
     # Beside a long system prompt a rewrite is a small part of the bill, so it can afford to keep more.
-    weight = (scene.fixed_tokens + scene.room - room) / space + 0.75
+    weight = max((scene.fixed_tokens + scene.room - room) / space + 0.75, 1)
     if space < available:  # no shortage of room: keep more exchanges whole, and leave them space to grow
         recent, fresh, digests = RECENT_WHEN_ROOMY, FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY
     else:  # when the user speaks, it is mostly in reply to what was just said
         recent = RECENT_WHEN_ASKED if scene.entries[-1].asks else RECENT_IN_A_LOOP
         fresh, digests = min(FRESH_DIGEST * weight**0.6, 0.6), 0.8 * weight**0.1
     digests = min(digests, scene.settings.shares.digest)
-    sequel = min(SEQUEL * weight, 0.6)
-    return Depth(space, int(space * recent), int(space * min(fresh, digests)), int(space * digests), sequel)
+    return Depth(
+        space=space,
+        most=int(space * (1 - HEADROOM / weight)),
+        recent=int(space * recent),
+        fresh_digest=int(space * min(fresh, digests)),
+        all_digests=int(space * digests),
+        sequel=min(SEQUEL * weight, 0.6),
+    )

@@ -133,7 +133,7 @@ def _digests(
     leaving = size(piece for piece in cached if piece.layer == "history" and piece.at < cut)
     sequel = max(int(leaving * sizes.sequel), SHORTEST_SEQUEL)
     recent = min(size(piece for piece in pieces if piece.layer == "history"), sizes.recent)
-    share = min(sizes.all_digests, sizes.space - recent)
+    share = min(sizes.all_digests, sizes.most - recent)
     if not still_cached or size(kept) + sequel * 0.6 > share:
         kept = []
     while kept and size(kept) + max(min(sequel * 0.6, room * 0.3), MARK_TOKENS) > room:
