@@ -213,7 +213,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     chosen = [kinds[given.store]] if given.store else list(kinds.values())
     if not all(kind.program() for kind in chosen):
-        sys.exit("This script needs redis-server and postgres on the PATH: see docs/deployment.md.")
+        sys.exit("This script needs redis-server and postgres on the PATH: see docs/architecture.md.")
     print_machine()
     outcomes = [survives(kind, given.users, given.turns) for kind in chosen]
     sys.exit(0 if all(outcomes) else 1)

@@ -96,7 +96,7 @@ def cold(urls: dict[str, str]) -> None:
 if __name__ == "__main__":
     print_machine()
     if not (Redis.program() and Postgres.program()):
-        print("Skipped: this benchmark needs redis-server and postgres on the PATH. See docs/deployment.md.")
+        print("Skipped: this benchmark needs redis-server and postgres on the PATH. See docs/architecture.md.")
         sys.exit()
     with Redis() as redis, Postgres() as postgres, TemporaryDirectory() as folder:
         print_heading(f"A warm call, with {WARM_HISTORY // 2:,} to {WARM_HISTORY:,} messages of history")

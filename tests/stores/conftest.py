@@ -11,7 +11,7 @@ from worktop.stores import open_store
 
 
 def absent(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed: see docs/deployment.md")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed: see docs/architecture.md")
 
 
 @pytest.hookimpl(wrapper=True)
