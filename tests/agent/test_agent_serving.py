@@ -37,6 +37,7 @@ def client(request, model, url):
     engine = Engine(store=url, access={"jwt_secret": SECRET})
     agent = Agent(model, system="Hidden", tools=[whoami, pay], middleware=[require_approval(pay)], engine=engine)
     options = {"context": lambda identity: {"tier": "forged", "shop": "north"}}
+    options["may_approve"] = lambda identity, approval: approval.arguments["amount"] < 100
     app = agent_app(agent, **options) if request.param == "app" else FastAPI()
     if request.param == "router":
         app.include_router(agent_router(agent, **options))
@@ -116,3 +117,14 @@ def test_the_app_has_docs_and_the_shared_checks(model, engine):
             assert (
                 client.post("/chat", content=body, headers={"content-type": "application/json"}).status_code == status
             )
+
+
+def test_a_user_approves_only_what_may_approve_allows(client, model, engine):
+    unset = agent_app(Agent(model, tools=[pay], middleware=[require_approval(pay)], engine=engine))
+    for caller in (client, TestClient(unset, base_url="http://localhost")):
+        model.script.append(("pay", {"amount": 900}))
+        paused = caller.post("/chat", json={"message": "Buy"}).json()
+        path, id = f"/sessions/{paused['session']}/approvals", paused["approvals"][0]["id"]
+        verdicts = [{"action": "approve"}, {"action": "edit", "arguments": {"amount": 901}}, {"action": "reject"}]
+        assert [caller.post(path, json={"decisions": {id: one}}).status_code for one in verdicts] == [403, 403, 200]
+    assert "paid" not in words(model.requests)

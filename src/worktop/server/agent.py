@@ -16,7 +16,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 
 from worktop.agent import Agent, Approval, Decision, Event, Result
-from worktop.errors import DoesNotFit, InvalidInput, NotFound, SessionBusy, StoreUnavailable
+from worktop.errors import DoesNotFit, InvalidInput, NotFound, SessionBusy, StoreUnavailable, WorktopError
 from worktop.server.asgi import Refusal
 from worktop.server.guard import Guard, credential
 from worktop.server.identity import Identity, Verifier
@@ -25,6 +25,9 @@ from worktop.window.text import well_formed
 _SESSION_ID = re.compile(r"s_[0-9a-f]{32}")
 _STATUSES = {NotFound: 404, SessionBusy: 409, DoesNotFit: 413, InvalidInput: 400}
 _STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+Context = Callable[[Identity | None], Mapping[str, Any]]
+MayApprove = Callable[[Identity | None, Approval], bool]
 
 logger = logging.getLogger("worktop.agent")
 
@@ -58,10 +61,10 @@ class Said(BaseModel):
     text: str
 
 
-def agent_app(agent: Agent, *, context: Callable[[Identity | None], Mapping[str, Any]] | None = None) -> FastAPI:
+def agent_app(agent: Agent, *, context: Context | None = None, may_approve: MayApprove | None = None) -> FastAPI:
     """`agent_router` behind all of the access checks, with OpenAPI docs at /docs."""
     app = FastAPI(title="worktop agent", redoc_url=None)
-    app.include_router(agent_router(agent, context=context))
+    app.include_router(agent_router(agent, context=context, may_approve=may_approve))
     app.add_middleware(Guard, access=agent.engine.settings.access, public=("/docs", "/openapi.json"))
 
     @app.exception_handler(RequestValidationError)
@@ -75,10 +78,11 @@ def agent_app(agent: Agent, *, context: Callable[[Identity | None], Mapping[str,
     return app
 
 
-def agent_router(agent: Agent, *, context: Callable[[Identity | None], Mapping[str, Any]] | None = None) -> APIRouter:
+def agent_router(agent: Agent, *, context: Context | None = None, may_approve: MayApprove | None = None) -> APIRouter:
     """Routes for an app of your own. They verify tokens by the engine's `access` settings.
 
-    A run's context has the token's `role` and `tier`, and whatever `context(identity)` adds.
+    A run's context has the token's `role` and `tier`, and whatever `context(identity)` adds. A session's user can
+    reject a waiting call, but approve or edit it only if `may_approve(identity, approval)` says so.
     """
     router, engine, access = APIRouter(), agent.engine, agent.engine.settings.access
     verifier = Verifier(access) if access.checks_tokens else None
@@ -123,6 +127,12 @@ def agent_router(agent: Agent, *, context: Callable[[Identity | None], Mapping[s
             raise _http_error(error, session) from None
         return StreamingResponse(_sse(first, events, session), media_type="text/event-stream", headers=headers)
 
+    def check_approver(session: str, caller: Identity | None, decisions: Mapping[str, Decision]) -> None:
+        for approval in agent.approvals(session, user=_user(caller)):
+            runs = approval.id in decisions and decisions[approval.id].action != "reject"
+            if runs and not (may_approve and may_approve(caller, approval)):
+                raise HTTPException(403, f"You may not approve this call to {approval.tool} (see may_approve).")
+
     @router.post("/chat", response_model=Answer, responses=_STREAMS)
     async def chat(body: Chat, caller: Caller) -> Response:
         """Send a message. With `stream`, the events are text, reset, tool_call, tool_result, and done or error."""
@@ -139,7 +149,8 @@ def agent_router(agent: Agent, *, context: Callable[[Identity | None], Mapping[s
         """Approve, edit or reject calls, and go on with the run."""
         try:
             decisions = {id: Decision(**dict(verdict)) for id, verdict in body.decisions.items()}
-        except InvalidInput as error:
+            await to_thread.run_sync(check_approver, session, caller, decisions)
+        except WorktopError as error:
             raise _http_error(error, session) from None
         return await answer(session, caller, body.stream, decisions=decisions)
 
