@@ -16,6 +16,8 @@ from worktop.errors import SettingsError
 
 ENV_PREFIX = "WORKTOP_"
 DEFAULT_FILE = "worktop.toml"
+# Any other empty variable counts as unset. One of these is a secret that went missing on its way.
+_KEY_VARIABLES = ("WORKTOP_ACCESS__JWT_SECRET", "WORKTOP_ACCESS__JWKS")
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -85,7 +87,8 @@ class Access(_Section, frozen=True):
 
     @property
     def checks_tokens(self) -> bool:
-        return bool(self.jwt_secret or self.jwks)
+        """An empty secret, or an issuer with no key, asks for checking too. It is refused, and never means "off"."""
+        return any(one is not None for one in (self.jwt_secret, self.jwks, self.jwt_issuer, self.jwt_audience))
 
     def __repr__(self) -> str:
         return "Access(...)"  # it holds a secret
@@ -181,7 +184,8 @@ class Settings(_Section, frozen=True):
 
     def __repr__(self) -> str:
         shown = msgspec.structs.asdict(self)
-        shown |= {name: "..." for name in ("store", "index") if re.search("@|password", shown[name] or "")}
+        urls = ("store", "index", "embedder", "reranker", "assistant", "summarizer")
+        shown |= {name: "..." for name in urls if re.search("@|password|key=", shown[name] or "")}
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
@@ -218,7 +222,7 @@ def _from_environment() -> dict[str, Any]:
     """WORKTOP_SHARES__DIGEST=0.3 is `shares.digest`."""
     values: dict[str, Any] = {}
     for name, text in os.environ.items():
-        if name.startswith(ENV_PREFIX) and text:
+        if name.startswith(ENV_PREFIX) and (text or name in _KEY_VARIABLES):
             value: Any = text
             for part in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
                 value = {part: value}

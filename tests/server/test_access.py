@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 from worktop import SettingsError
 from worktop.server.guard import Guard
-from worktop.settings import Access
+from worktop.settings import Access, load_settings
 
 SECRET = "s" * 32
 
@@ -120,3 +120,17 @@ def test_the_body_limit_holds_with_and_without_a_stated_length():
     for spelling in (bytes, lambda body: iter([body[:9], body[9:]])):
         assert app.post("/", content=spelling(b"x" * 1024)).json()["size"] == 1024
         assert app.post("/", content=spelling(b"x" * 1025)).status_code == 413
+
+
+def test_a_key_that_went_missing_does_not_turn_checking_off(monkeypatch):
+    for access in ({"jwt_secret": ""}, {"jwks": ""}, {"jwt_audience": "worktop"}, {"jwt_issuer": "us"}):
+        with pytest.raises(SettingsError, match="not empty"):
+            client(**access)
+    monkeypatch.setenv("WORKTOP_ACCESS__JWT_SECRET", "")
+    with pytest.raises(SettingsError, match="not empty"):
+        Guard(FastAPI(), load_settings({}).access)
+
+
+def test_printed_settings_hold_no_password():
+    url = "https://me:hunter2@models.test/v1#small"
+    assert "hunter2" not in repr(load_settings(dict.fromkeys(("embedder", "assistant", "summarizer"), url)))

@@ -35,7 +35,7 @@ class Identity:
 class Verifier:
     def __init__(self, access: Access) -> None:
         if bool(access.jwt_secret) == bool(access.jwks):
-            raise SettingsError("Give either access.jwt_secret or access.jwks, and not both.")
+            raise SettingsError("Checking tokens takes access.jwt_secret or access.jwks: one of them, and not empty.")
         if access.jwt_secret and len(access.jwt_secret.encode()) < SHORTEST_SECRET:
             raise SettingsError(f"access.jwt_secret: use at least {SHORTEST_SECRET} bytes; a short one can be guessed.")
         self._access, self._keys = access, _key_set(access.jwks) if access.jwks else None
