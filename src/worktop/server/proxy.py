@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -17,6 +18,7 @@ FITTED = {
     "/v1/responses": WIRES["openai-responses"],
     "/v1/messages": WIRES["anthropic"],
 }
+_KEY_PARAMETERS = ("key", "api_key", "api-key", "access_token", "subscription-key")
 # Users who share the gateway's key share an account, whose files, batches and stored replies are not for all of them.
 _STATELESS_READS = re.compile(r"/v1/models(/.*)?")
 _STATELESS_CALLS = re.compile(
@@ -55,6 +57,8 @@ def caller_of(scope: Scope) -> Caller:
     if identity := scope["state"]["identity"]:
         return Caller(None, identity.user, session)
     keys = dict.fromkeys(key_in(scope, name) for name in CREDENTIALS)  # the provider may go by any of them
+    query = parse_qsl(scope["query_string"].decode("latin-1"))
+    keys |= dict.fromkeys(value for name, value in query if name.lower() in _KEY_PARAMETERS)
     return Caller("\n".join(filter(None, keys)), header(scope, b"x-worktop-user") or None, session)
 
 

@@ -60,12 +60,15 @@ class Relay:
             if header(self._scope, b"content-encoding") not in ("", "identity"):
                 raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
             request = parse(body, wire)
+            if account.identity and (holder := wire.held_by_provider(request)):  # it could be another user's
+                raise Refusal(403, f"{holder} is closed while users share the provider's account. Send the history.")
             account.model, account.owner = request.get("model") or "", self._caller.key()
             window = await self._services.windows.of(account.model, account.owner.tenant, self._scope)
             turn = Turn(engine, self._caller, wire, request, body, window)
             sent = await self._on_thread(turn.first)
         except WorktopError as error:
-            if not engine.settings.gateway.observe:
+            unchecked = account.identity and not account.owner
+            if unchecked or not engine.settings.gateway.observe:
                 raise
             account.id, account.error = secrets.token_hex(12), type(error).__name__
             return None
@@ -91,6 +94,8 @@ class Relay:
                 break
             sent = following
 
+        if response.status == 401:
+            await self._on_thread(turn.after_bad_key)
         if body is None:
             await self._write((reply.overflow or b"") + reply.close(), more=False)
         elif self._streaming:  # a later round failed, and the status has long been sent

@@ -108,6 +108,12 @@ class Turn:
             learn(limit)
         return body
 
+    def after_bad_key(self) -> None:
+        """A caller whom the provider does not know leaves nothing in the store. An older session is left alone."""
+        own_key = self._caller.credential is not None and not self._settings.upstream_key
+        if own_key and (first := self.reports[0]).session and first.call == 1:
+            self._engine.session(first.session, user=self._caller.user, credential=self._caller.credential).delete()
+
     def observe(self) -> None:
         if self._fitted and self._faithful:
             self._fitted.observe(self.reply.body.get("usage"))
