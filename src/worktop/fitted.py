@@ -40,9 +40,10 @@ class Fitted:
         return self._report()
 
     def observe(self, usage: Any) -> None:
-        """Correct later counts by the `usage` of the provider's reply to this request."""
+        """Correct later counts by the `usage` of the provider's reply to this request, or by its input tokens."""
         usage = usage.model_dump() if hasattr(usage, "model_dump") else usage
-        if self._calibrate and (reported := tokens.input_tokens(usage, self._api)):
+        reported = usage if type(usage) is int else tokens.input_tokens(usage, self._api)
+        if self._calibrate and reported:
             self._calibrate(reported)
 
     def answer(self, name: str, arguments: str | Mapping[str, Any]) -> str:

@@ -18,6 +18,7 @@ from worktop import tokens
 from worktop.errors import InvalidInput
 from worktop.window.text import well_formed
 from worktop.wire import Json, View, Wire, content
+from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -36,7 +37,6 @@ _TARGETS = {
     "execute_tool": "gen_ai.tool.name",
     "retrieval": "gen_ai.data_source.id",
 }
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def span(operation: str, target: str = "", *, session: str | None = None) -> AbstractContextManager[Span | None]:
@@ -124,7 +124,7 @@ class Span:
         self.set(
             {
                 "gen_ai.provider.name": wire.api.partition("-")[0],
-                "gen_ai.request.max_tokens": next(filter(None, map(request.get, _LIMITS)), None),
+                "gen_ai.request.max_tokens": next(filter(None, map(request.get, OUTPUT_LIMITS)), None),
                 "gen_ai.request.temperature": request.get("temperature"),
                 "gen_ai.request.top_p": request.get("top_p"),
             }
@@ -140,7 +140,7 @@ class Span:
         self.set(
             {
                 "gen_ai.usage.input_tokens": tokens.input_tokens(usage, wire.api),
-                "gen_ai.usage.output_tokens": usage.get("completion_tokens", usage.get("output_tokens")),
+                "gen_ai.usage.output_tokens": tokens.output_tokens(usage) if usage else None,
                 "gen_ai.usage.cache_read.input_tokens": tokens.cached_tokens(usage, wire.api) if usage else None,
                 "gen_ai.usage.cache_creation.input_tokens": usage.get("cache_creation_input_tokens"),
             }

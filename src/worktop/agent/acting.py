@@ -13,7 +13,7 @@ from worktop.agent.tools import Tool, ToolError, logger, no_such_tool, one_line,
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.turn import Turn
 from worktop.window.text import well_formed
-from worktop.wire import Call
+from worktop.wire import Call, Result
 from worktop.wire.message import encode
 
 INTERRUPTED = "Error: This call was interrupted, and may or may not have taken effect. Check before you repeat it."
@@ -93,8 +93,9 @@ class Acting:
     def _answer(self, results: Mapping[int, ToolResult]) -> None:
         """Add the results to the conversation, in the order of their calls. A stored one comes before one given."""
         stored = {at: _stored(result) for at, result in results.items()} | self._turn.finished
-        answers = [formats.Answer(call.id, *json.loads(stored[at])) for at, call in enumerate(self.calls)]
-        self._turn.add(formats.results(self._turn.wire.api, answers))
+        outcomes = [ToolResult(*json.loads(stored[at])) for at in range(len(self.calls))]
+        answers = [Result(call.id, outcome.text) for call, outcome in zip(self.calls, outcomes, strict=True)]
+        self._turn.add(self._turn.wire.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
         self.calls = []
 
     async def _perform(self, at: int, tools: Mapping[str, Tool]) -> tuple[ToolCall, ToolResult]:

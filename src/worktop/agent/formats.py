@@ -1,19 +1,12 @@
-"""Writing each wire format: requests, replies and results. `worktop.wire` reads them."""
+"""Writing each wire format: requests and replies. `worktop.wire` reads them."""
 
 import json
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from worktop.wire import WIRES, Call, Json, Wire
 
-CHAT, RESPONSES, ANTHROPIC = "openai-chat", "openai-responses", "anthropic"
-
-
-class Answer(NamedTuple):
-    call_id: str
-    text: str
-    failed: bool = False
+CHAT, ANTHROPIC = "openai-chat", "anthropic"
 
 
 def request(api: str, system: str, messages: Sequence[Json], tools: list[Json], schema: Json | None) -> Json:
@@ -47,19 +40,6 @@ def reply(api: str, text: str, calls: Sequence[Call] = ()) -> list[Json]:
     return [{"role": "assistant", "content": text}, *items] if text else items
 
 
-def results(api: str, answers: Sequence[Answer]) -> list[Json]:
-    if api == CHAT:
-        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in answers]
-    if api == RESPONSES:
-        return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in answers]
-    blocks = [
-        {"type": "tool_result", "tool_use_id": one.call_id, "content": one.text}
-        | ({"is_error": True} if one.failed else {})
-        for one in answers
-    ]
-    return [{"role": "user", "content": blocks}] if blocks else []
-
-
 def arguments_of(call: Call) -> Json | None:
     """None if the model did not write a JSON object."""
     try:
@@ -90,6 +70,6 @@ def translate(messages: Sequence[Json], source: str, target: str) -> Sequence[Js
         if role == "assistant":
             translated += reply(target, "\n".join(texts), [call for view in views for call in view.calls])
         else:
-            translated += results(target, [Answer(*result) for view in views for result in view.results])
+            translated += WIRES[target].results([result for view in views for result in view.results])
             translated += map(WIRES[target].user_message, texts)
     return translated

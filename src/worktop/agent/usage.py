@@ -40,8 +40,7 @@ def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[st
     """By the provider's own figures. Where it gives none, `count()` stands for the input, and length for the output."""
     usage, facts = reply.usage, tokens.model_facts(model.name)
     read = tokens.input_tokens(usage, model.api) or count()
-    written = usage.get("completion_tokens") or usage.get("output_tokens")
-    written = written or len(str(reply.messages).encode(errors="replace")) // 4
+    written = tokens.output_tokens(usage) or len(str(reply.messages).encode(errors="replace")) // 4
     cached, stored = tokens.cached_tokens(usage, model.api), usage.get("cache_creation_input_tokens") or 0
     units = read + cached * (facts.cache_read - 1) + stored * (facts.cache_write - 1)
     input_price, output_price = prices(model) or (0, 0)

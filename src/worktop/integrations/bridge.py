@@ -144,11 +144,6 @@ def answer(fitted: Fitted | None, name: str, arguments: str | Mapping[str, Any])
     return fitted.answer(name, arguments) if fitted.session else f"Error: {name} is not available in this conversation."
 
 
-def observe(fitted: Fitted, input_tokens: int | None) -> None:
-    """Every framework reports the whole prompt, cached parts included."""
-    fitted.observe({"input_tokens": input_tokens, "prompt_tokens": input_tokens})
-
-
 def user_in(context: Any) -> str | None:
     """The `user_id` of an application's context, as a field or a key."""
     user = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)

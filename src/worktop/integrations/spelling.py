@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from worktop.tokens import Api
-from worktop.wire import Call, Json
+from worktop.wire import WIRES, Call, Json
 from worktop.wire.base import Role
 
 
@@ -64,11 +64,7 @@ def spell(said: Said, api: Api) -> list[Json]:
 
 
 def spell_tool(name: str, description: str | None, schema: Json, api: Api) -> Json:
-    named = {"name": name, "description": description or ""}
-    if api == "anthropic":
-        return named | {"input_schema": schema}
-    function = named | {"parameters": schema}
-    return {"type": "function"} | ({"function": function} if api == "openai-chat" else function)
+    return WIRES[api].tool(name, description or "", schema)
 
 
 def spell_options(api: Api, output_limit: int | None, schemas: Sequence[Any]) -> Json:

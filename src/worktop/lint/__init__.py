@@ -13,8 +13,8 @@ from worktop.lint.secrets import check_secrets
 from worktop.lint.tools import check_tools, described
 from worktop.log.envelope import Envelopes
 from worktop.settings import Settings, load_settings
-from worktop.window.budget import OUTPUT_LIMITS
 from worktop.wire import Message, content, wire_for
+from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
     from worktop.agent import Agent

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from worktop.lint.finding import Finding
 from worktop.search.terms import terms
 from worktop.wire import Json, tool_name
+from worktop.wire.tools import is_built_in, tool_parts
 
 MOST_TOOLS = 20
 ALIKE = 0.85  # of the terms in either description, the share that is in both
@@ -32,12 +33,11 @@ def described(tools: Sequence[Json]) -> list[Described]:
     """The application's own tools. A provider's built-in ones have no description to check."""
     found = []
     for tool in tools:
-        if tool.get("type") in (None, "function", "custom") and (name := tool_name(tool)):
-            body = tool.get("function") or tool.get("custom") or tool
-            schema = body.get("parameters") or body.get("input_schema")
+        if not is_built_in(tool) and tool_name(tool):
+            name, description, schema = tool_parts(tool)
             parameters = schema.get("properties") if isinstance(schema, dict) else None
             parameters = parameters if isinstance(parameters, dict) else {}
-            found.append(Described(name, str(body.get("description") or ""), parameters, "defer_loading" in tool))
+            found.append(Described(name, description, parameters, "defer_loading" in tool))
     return found
 
 

@@ -9,6 +9,7 @@ from worktop.log.envelope import Part
 from worktop.selection.services import Services
 from worktop.window.history import Entry, exchanges, latest_request, pair
 from worktop.wire import Json
+from worktop.wire.tools import is_built_in, tool_parts
 
 if TYPE_CHECKING:
     from worktop.search.tools import Catalogue
@@ -49,16 +50,20 @@ class Toolbox:
         self._catalogue: Catalogue | None = None
         self.ready: set[str] = set()
         """Ours, known by their descriptions too: an application may have a `recall` of its own."""
-        self.served = any(tool.get("type") not in (None, "function", "custom") for tool in tools)
+        self.served = any(map(is_built_in, tools))
         """Whether the provider runs any of them itself."""
         self.always: list[int] = []
         self.places: dict[str, int] = {}
         for at, tool in enumerate(tools):
-            name, description, _ = _described(tool)
+            name, description, _ = tool_parts(tool)
             if any((name, description) == (one["name"], one["description"]) for one in (RECALL, FIND_TOOLS)):
                 self.ready.add(name)
-            built_in = tool.get("type") not in (None, "function", "custom") or tool.get("defer_loading")
-            if built_in or not name or name in (*self.ready, "remember", "forget"):
+            if (
+                is_built_in(tool)
+                or tool.get("defer_loading")
+                or not name
+                or name in (*self.ready, "remember", "forget")
+            ):
                 self.always.append(at)
             else:
                 self.places[name] = at
@@ -115,17 +120,8 @@ class Toolbox:
         from worktop.search.tools import Catalogue
 
         if self._catalogue is None:
-            self._catalogue = Catalogue([_described(self._tools[at]) for at in self.places.values()], services.ranker)
+            self._catalogue = Catalogue([tool_parts(self._tools[at]) for at in self.places.values()], services.ranker)
         return self._catalogue
-
-
-def _described(tool: Json) -> tuple[str, str, Any]:
-    body = tool.get("function") or tool.get("custom") or tool
-    return (
-        str(body.get("name") or ""),
-        str(body.get("description") or ""),
-        body.get("parameters") or body.get("input_schema"),
-    )
 
 
 def _named(choice: Any) -> Iterator[str]:

@@ -18,7 +18,7 @@ from worktop.report import Report
 from worktop.server.identity import Identity
 from worktop.server.turn import Caller
 from worktop.stores import Key
-from worktop.tokens import Api, cached_tokens, input_tokens
+from worktop.tokens import Api, cached_tokens, input_tokens, output_tokens
 from worktop.wire import Json
 
 REPORT_HEADER = b"x-worktop-report"
@@ -50,10 +50,9 @@ class Account:
 
     def add_usage(self, usage: object) -> None:
         if self.api and isinstance(usage, dict):
-            written = usage.get("completion_tokens" if self.api == "openai-chat" else "output_tokens")
             self.usage["input"] += input_tokens(usage, self.api) or 0
             self.usage["cached"] += cached_tokens(usage, self.api)
-            self.usage["output"] += max(written, 0) if isinstance(written, int) else 0
+            self.usage["output"] += output_tokens(usage)
 
     def totals(self) -> Json:
         """Sending everything would have taken one round, so the saving pays for the others."""

@@ -95,7 +95,7 @@ class Turn:
         if overflow.window:
             learn(limit)
         if overflow.tokens:
-            self._fitted.observe({"input_tokens": overflow.tokens, "prompt_tokens": overflow.tokens})
+            self._fitted.observe(overflow.tokens)
         if overflow.tokens and overflow.tokens > report.tokens:  # one report moves the calibration only part way
             self._window = report.reserve + (limit - report.reserve) * report.tokens // overflow.tokens
         if self._window >= report.tokens + report.reserve:  # by our count it fitted, so that is far out
@@ -126,7 +126,7 @@ class Turn:
         hidden = [call for call in calls if call.name in reply.hidden]
         goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and not reply.cut_short
         ending = LAST_RESULT if goes_on and left == 1 else ""
-        results = reply.results([Result(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
+        results = self._wire.results([Result(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
         self._rounds += [*reply.messages(reply.body), *results]
         if goes_on:
             reply.rounds.append(reply.body)

@@ -23,6 +23,11 @@ def cached_tokens(usage: object, api: Api) -> int:
     return _number(details, "cached_tokens") or _number(usage, "prompt_cache_hit_tokens")  # the last is DeepSeek's
 
 
+def output_tokens(usage: object) -> int:
+    """The size of the reply, or zero if it was not reported."""
+    return _number(usage, "completion_tokens") or _number(usage, "output_tokens")
+
+
 def _field(usage: object, key: str) -> object:
     return usage.get(key) if isinstance(usage, dict) else None
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from worktop.errors import DoesNotFit, SettingsError
 from worktop.settings import Settings
 from worktop.tokens import Model
+from worktop.wire.base import OUTPUT_LIMITS
 
-OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 RESERVE_SHARE, MOST_RESERVED = 1 / 8, 16_000
 CALIBRATED_ERROR = 0.03
 

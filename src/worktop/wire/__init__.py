@@ -5,10 +5,11 @@ from typing import Any
 
 from worktop.errors import InvalidInput
 from worktop.wire.anthropic import Anthropic
-from worktop.wire.base import Call, Form, Json, Result, View, Wire, kind_of, tool_name
+from worktop.wire.base import Call, Form, Json, Result, View, Wire, kind_of
 from worktop.wire.chat import Chat
 from worktop.wire.message import Message
 from worktop.wire.responses import Responses
+from worktop.wire.tools import tool_name
 
 __all__ = ["WIRES", "Call", "Form", "Json", "Message", "Result", "View", "Wire", "tool_name", "wire_for"]
 

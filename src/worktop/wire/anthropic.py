@@ -1,12 +1,12 @@
 """Anthropic Messages, where calls, results and thinking are blocks inside a message."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from worktop.errors import InvalidInput
 from worktop.wire import content
-from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
+from worktop.wire.base import Call, Form, Json, Result, Role, View, Wire, expect, role_of
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 THINKING = ("thinking", "redacted_thinking")
@@ -87,8 +87,13 @@ class Anthropic(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
-    def _stub(self, call: Call) -> Json:
-        return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": NO_RESULT}]}
+    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": one.call_id, "content": one.text}
+            | ({"is_error": True} if at in failed else {})
+            for at, one in enumerate(results)
+        ]
+        return [{"role": "user", "content": blocks}] if blocks else []
 
 
 def _edit_call(block: Json, form: Form, at: int) -> Json:

@@ -5,7 +5,7 @@ travel along.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -18,6 +18,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 T = TypeVar("T")
 
 NO_RESULT = "[No result was recorded for this call.]"
+OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _LOSSY = {"excerpted", "cleared", "attachments left out", "orphaned result"}
 
 
@@ -107,7 +108,11 @@ class Wire(ABC):
         """The message in this form, or None if nothing is left of it."""
 
     @abstractmethod
-    def _stub(self, call: Call) -> Json: ...
+    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+        """The messages that answer a reply's calls. `failed` holds the places of errors, which a format may mark."""
+
+    def _stub(self, call: Call) -> Json:
+        return self.results([Result(call.id, NO_RESULT)])[0]
 
     def apply(self, message: Json, form: Form) -> list[Json]:
         edited = self._edit(message, form)
@@ -143,14 +148,6 @@ class Wire(ABC):
     def held_by_provider(self, request: Mapping[str, Any]) -> str | None:
         """The field by which this request's history lives at the provider, if it does."""
         return None
-
-
-def tool_name(tool: Any) -> str | None:
-    """The name in a tool definition of any of the formats."""
-    if not isinstance(tool, Mapping):
-        return None
-    name = (tool.get("function") or tool.get("custom") or tool).get("name")
-    return name if isinstance(name, str) else None
 
 
 def expect(value: Any, kind: type[T], path: str) -> T:

@@ -1,11 +1,12 @@
 """OpenAI Chat Completions, and the many APIs that copy it."""
 
 import json
+from collections.abc import Container, Sequence
 from typing import Any
 
 from worktop.errors import InvalidInput
 from worktop.wire import content
-from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
+from worktop.wire.base import Call, Form, Json, Result, Role, View, Wire, expect, role_of
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -59,8 +60,8 @@ class Chat(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
-    def _stub(self, call: Call) -> Json:
-        return {"role": "tool", "tool_call_id": call.id, "content": NO_RESULT}
+    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in results]
 
 
 def alternating(messages: list[Json]) -> list[Json]:

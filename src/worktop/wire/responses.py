@@ -1,6 +1,6 @@
 """OpenAI Responses, where a turn is several items: reasoning, a message, calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from worktop.wire import content
@@ -70,6 +70,9 @@ class Responses(Wire):
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
+    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+        return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in results]
 
     def _stub(self, call: Call) -> Json:
         return {"type": OUTPUTS[call.custom], "call_id": call.id, "output": NO_RESULT}

@@ -20,11 +20,12 @@ from worktop.integrations.bridge import Bridge, Request, Scope
 from worktop.integrations.langchain.messages import LangChainMessages, is_marked, marked
 from worktop.integrations.spelling import spell_tool
 from worktop.report import Report
+from worktop.selection import ready
 from worktop.tokens import Api
 from worktop.wire import Json
+from worktop.wire.base import OUTPUT_LIMITS
 
-READY = ("recall", "find_tools", "remember", "forget")
-OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
+LIMIT_FIELDS = (*OUTPUT_LIMITS, "num_predict")
 
 _bridge = Bridge(LangChainMessages())
 _spellings = Cache[tuple[int, Api], tuple[Any, Json]](4096)
@@ -47,9 +48,9 @@ class FittedMessages:
     def observe(self, reply: BaseMessage) -> None:
         """Correct later counts by the reply's usage, and let the ready tools answer its calls."""
         if isinstance(reply, AIMessage):
-            bridge.observe(self._fitted, reply.usage_metadata["input_tokens"] if reply.usage_metadata else None)
+            self._fitted.observe(reply.usage_metadata["input_tokens"] if reply.usage_metadata else None)
             for call in reply.tool_calls:
-                if call["name"] in READY:
+                if call["name"] in ready.NAMES:
                     _waiting.put((*graph_scope(), reply.id, call["id"]), self._fitted)
 
 
@@ -120,7 +121,7 @@ def _request(
     settings = {**vars(model), **(getattr(model, "model_kwargs", None) or {}), **bound}
     name = next((settings[f] for f in ("model_name", "model", "model_id") if isinstance(settings.get(f), str)), "")
     api, profile = _api(model, bound, tools), settings.get("profile") or {}
-    limit = next((settings[f] for f in OUTPUT_LIMITS if isinstance(settings.get(f), int)), None)
+    limit = next((settings[f] for f in LIMIT_FIELDS if isinstance(settings.get(f), int)), None)
     if limit and limit == profile.get("max_output_tokens") and limit >= (engine.settings.window or limit + 1):
         limit = None  # ChatAnthropic's default is all that the model can write, which says nothing of a small window
     spelt = [(tool, _spelling(tool, api)) for tool in tools]

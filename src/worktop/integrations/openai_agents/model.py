@@ -35,7 +35,7 @@ class Run:
     """By the id of a call to a ready tool, the model call that made it."""
 
     def observe(self, fitted: Fitted, response: Any) -> None:
-        bridge.observe(fitted, response.usage.input_tokens if response.usage else None)
+        fitted.observe(response.usage.input_tokens if response.usage else None)
         for item in response.output:
             if getattr(item, "type", None) == "function_call" and item.name in self.ready:
                 self.waiting[item.call_id] = fitted

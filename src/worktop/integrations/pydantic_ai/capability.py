@@ -60,7 +60,7 @@ class WorktopCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._fitted:
-            bridge.observe(self._fitted, response.usage.input_tokens)
+            self._fitted.observe(response.usage.input_tokens)
         return response
 
     def _ready_tool(self, definition: Json) -> Tool[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from worktop.wire import WIRES
-from worktop.wire.base import Json, Result
+from worktop.wire.base import Json
 from worktop.wire.events import event_of, object_in
 from worktop.wire.replies.base import Reply
 
@@ -83,10 +83,6 @@ class AnthropicReply(Reply):
 
     def messages(self, body: Json) -> list[Json]:
         return [{"role": "assistant", "content": body["content"]}]
-
-    def results(self, results: Sequence[Result]) -> list[Json]:
-        blocks = [{"type": "tool_result", "tool_use_id": result.call_id, "content": result.text} for result in results]
-        return [{"role": "user", "content": blocks}] if blocks else []
 
     def merged(self) -> Json:
         content = self._shown([*self.rounds, self.body])

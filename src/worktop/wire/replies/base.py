@@ -5,10 +5,10 @@ everything else of every round, as it arrives. An event that needs no change is 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, ClassVar
 
-from worktop.wire.base import Call, Json, Result, Wire
+from worktop.wire.base import Call, Json, Wire
 from worktop.wire.events import Splitter, data_of, event_of
 from worktop.wire.overflow import overflow_in
 
@@ -118,10 +118,6 @@ class Reply(ABC):
     @abstractmethod
     def messages(self, body: Json) -> list[Json]:
         """A round as it joins a history."""
-
-    @abstractmethod
-    def results(self, results: Sequence[Result]) -> list[Json]:
-        """The messages that answer calls."""
 
     @abstractmethod
     def merged(self) -> Json:

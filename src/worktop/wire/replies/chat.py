@@ -1,13 +1,13 @@
 """Replies in Chat Completions, where a stream is a series of deltas to one message."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from worktop.wire import WIRES
-from worktop.wire.base import Json, Result, tool_name
+from worktop.wire.base import Json
 from worktop.wire.events import event_of
 from worktop.wire.replies.base import Reply
+from worktop.wire.tools import tool_name
 
 _REPEATED = ("role", "id", "type", "format", "channel")  # some servers send these again with every fragment
 _NOT_FOR_REQUESTS = ("annotations", "channel", "executed_tools")
@@ -138,9 +138,6 @@ class ChatReply(Reply):
         if calls := message.get("tool_calls"):
             message["tool_calls"] = [{"type": "function"} | _without_index(call) for call in calls]
         return [{"role": "assistant", "content": None if calls else ""} | message]
-
-    def results(self, results: Sequence[Result]) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in results]
 
     def merged(self) -> Json:
         message = {name: value for name, value in _message(self.body).items() if name != "tool_calls"}

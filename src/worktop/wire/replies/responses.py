@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from worktop.wire import WIRES
-from worktop.wire.base import Form, Json, Result
+from worktop.wire.base import Form, Json
 from worktop.wire.events import dumps, event_of
 from worktop.wire.replies.base import Reply
 
@@ -85,9 +85,6 @@ class ResponsesReply(Reply):
         if bare and self.request.get("store") is False:  # the provider could not look that reasoning up
             return [kept for item in items for kept in self.wire.apply(item, Form(no_reasoning=True))]
         return items
-
-    def results(self, results: Sequence[Result]) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in results]
 
     def merged(self) -> Json:
         output = self._shown([*self.rounds, self.body])
