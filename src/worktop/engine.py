@@ -191,6 +191,6 @@ def _model(role: str, given: str | Model | None, setting: str | None, timeout: f
     chosen = setting if given is None else given
     if chosen is None or chosen == "":
         return None
-    from worktop.search.models import model_from
+    from worktop.search.chat import model_from
 
     return model_from(chosen, role, timeout)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from worktop.search.guard import Model, answer
+from worktop.search.guard import Model, without_reasoning
 from worktop.search.ranker import clipped
 from worktop.search.terms import terms
 
@@ -46,7 +46,8 @@ def from_turns(query: str, recent: Sequence[str]) -> Query:
 
 
 def from_model(query: str, recent: Sequence[str], model: Model) -> Query:
-    rewritten = answer(model, _PROMPT.format(recent="\n".join(map(clipped, recent[-_TURNS:])), query=query))
+    prompt = _PROMPT.format(recent="\n".join(map(clipped, recent[-_TURNS:])), query=query)
+    rewritten = without_reasoning(model(prompt))
     if not terms(rewritten):
         raise ValueError("its answer has no words to search for")
     return Query(clipped(rewritten))

@@ -74,12 +74,12 @@ def falling_back(warnings: list[str], instead: str) -> Iterator[None]:
         warnings.append(f"{error}, so {instead}.")
 
 
-def answer(model: Model, prompt: str) -> str:
-    """The model's answer, without the reasoning that some put before it."""
-    return model(prompt).rpartition("</think>")[2].strip()
+def without_reasoning(reply: str) -> str:
+    """Some models put their reasoning before the answer. One that is cut off in it has given none."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
 def listed(model: Model, prompt: str, item: type[T]) -> list[T]:
     """The JSON array in the model's answer, whatever fence or remark surrounds it."""
-    text = answer(model, prompt)
+    text = without_reasoning(model(prompt))
     return [msgspec.convert(row, item) for row in msgspec.json.decode(text[text.find("[") : text.rfind("]") + 1])]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from worktop.search.guard import without_reasoning
 from worktop.search.terms import terms
 from worktop.window.summary import CHINESE_HEADINGS, DONE, HEADINGS, OPEN, PREFERENCES, Sections
 from worktop.window.text import well_formed
@@ -29,7 +30,7 @@ class Unusable(Exception):
 
 def parsed(answer: str) -> Sections:
     """The fixed headings tell a summary from an error message, and the last of them from one that broke off."""
-    answer = well_formed(answer.rpartition("</think>")[2].partition("<think>")[0]).strip()
+    answer = well_formed(without_reasoning(answer))
     if not answer:
         raise Unusable("it held no answer")
     if len(answer) > LONGEST_ANSWER:

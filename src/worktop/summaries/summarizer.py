@@ -13,8 +13,8 @@ from typing import NamedTuple
 from worktop.log.log import Log
 from worktop.log.logs import Logs
 from worktop.log.records import RetractionRecord, SummaryRecord
+from worktop.search.chat import ChatModel
 from worktop.search.guard import Model, Unavailable
-from worktop.search.models import ChatModel
 from worktop.settings import Settings
 from worktop.stores import Key
 from worktop.summaries.transcript import Transcript

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from worktop.search.chat import BadReply, Reply
 from worktop.search.guard import Guard, Model, Unavailable
-from worktop.search.models import BadReply, Reply
 from worktop.summaries import checks
 from worktop.summaries.transcript import Said
 from worktop.window.summary import DONE, HEADINGS, PREFERENCES, Sections, shortened, written

@@ -1,0 +1,62 @@
+"""The language models behind `assistant` and `summarizer`, from the ways a user can name them."""
+
+import inspect
+
+from worktop import tracing
+from worktop.errors import SettingsError
+from worktop.search.endpoints import client_for, endpoint_in
+from worktop.search.guard import Model, Unavailable, without_reasoning
+from worktop.window.text import well_formed
+from worktop.wire import WIRES
+
+
+class Reply(str):
+    """A model's answer, which may know the tokens that were read and written for it."""
+
+    usage: tuple[int, int] | None = None
+
+
+class BadReply(Unavailable):
+    """A reply that was paid for and is of no use."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class ChatModel:
+    """Any OpenAI-compatible `/chat/completions`, as a function from a prompt to its answer."""
+
+    def __init__(self, name: str, base_url: str, api_key: str | None, timeout: float) -> None:
+        self.name, self._client = name, client_for(base_url, api_key, timeout)
+
+    def __call__(self, prompt: str) -> Reply:
+        request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
+        with tracing.span("chat", self.name) as span:
+            if span:
+                span.asked(WIRES["openai-chat"], request)
+            response = self._client.post("chat/completions", json=request)
+            if not response.is_success:  # the URL and the body may hold a credential, and this text reaches reports
+                raise Unavailable(f"The model {self.name} answered with HTTP {response.status_code}")
+            body = response.json()
+            if body.get("error") or not body.get("choices"):
+                raise Unavailable(f"The model {self.name} answered with an error")
+            choice, usage = body["choices"][0], body.get("usage") or {}
+            if span:
+                span.answered(WIRES["openai-chat"], [choice["message"]], usage)
+        reply = Reply(choice["message"].get("content") or "")
+        if usage.get("prompt_tokens"):
+            reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)
+        if choice.get("finish_reason") not in (None, "stop", "eos", "end_turn"):
+            raise BadReply(f"The model {self.name} was cut off", reply)
+        if not without_reasoning(reply):
+            raise BadReply(f"The model {self.name} gave no answer", reply)
+        return reply
+
+
+def model_from(setting: str | Model, role: str, timeout: float) -> Model:
+    if callable(setting) and not inspect.iscoroutinefunction(setting):
+        return setting
+    if isinstance(setting, str) and (endpoint := endpoint_in(setting, role)):
+        return ChatModel(*endpoint, timeout)
+    raise SettingsError(f'{role}: expected "openai:MODEL", "https://HOST/v1#MODEL" or a function that is not async.')
