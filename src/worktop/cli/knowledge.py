@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from worktop.cli.options import ConfigOption, JsonOption, LimitOption, StoreOption
-from worktop.cli.output import print_json, say, warn
+from worktop.cli.output import print_json, progress, say, warn
 from worktop.engine import Engine
 from worktop.errors import NotFound
 
@@ -25,18 +25,17 @@ def add(
     config: ConfigOption = None,
 ) -> None:
     """Add documents, replacing those with the same ids. If a file cannot be read, nothing is added."""
-    from rich.console import Console
-    from rich.progress import track
-
     from worktop.knowledge import Document, read_documents
 
     options = {"date": date, "version": version, "valid_from": valid_from, "valid_until": valid_until}
     given = {name: value for name, value in options.items() if value}
     documents = [Document(**msgspec.structs.asdict(document) | given) for document in read_documents(*paths)]
-    knowledge = Engine(store=store, config=config).knowledge
-    console = Console(stderr=True)
-    progress = track(documents, "Adding", console=console, transient=True, disable=not console.is_terminal)
-    for warning in dict.fromkeys([warning for document in progress for warning in knowledge.put(document)]):
+    warnings = []
+    with Engine(store=store, config=config) as engine, progress("Adding", len(documents)) as advance:
+        for document in documents:
+            warnings += engine.knowledge.put(document)
+            advance()
+    for warning in dict.fromkeys(warnings):
         warn(warning)
     say(f"Documents added: {len(documents):,}")
 
@@ -46,9 +45,9 @@ def search(
     query: str, k: LimitOption = 3, as_json: JsonOption = False, store: StoreOption = None, config: ConfigOption = None
 ) -> None:
     """Show the passages that best answer a query."""
-    knowledge = Engine(store=store, config=config).knowledge
-    hits = knowledge.search(query, k)
-    for warning in dict.fromkeys(hits.warnings):
+    with Engine(store=store, config=config) as engine:
+        hits = engine.knowledge.search(query, k)
+    for warning in hits.warnings:
         warn(warning)
     if as_json:
         print_json(msgspec.to_builtins(list(hits)))
@@ -68,8 +67,8 @@ def remove(
     config: ConfigOption = None,
 ) -> None:
     """Remove documents."""
-    knowledge = Engine(store=store, config=config).knowledge
-    missing = [id for id in dict.fromkeys(ids) if not knowledge.remove(id)]
+    with Engine(store=store, config=config) as engine:
+        missing = [id for id in dict.fromkeys(ids) if not engine.knowledge.remove(id)]
     say(f"Documents removed: {len(set(ids)) - len(missing):,}")
     if missing:
         raise NotFound(f"No document has the id {', '.join(map(repr, missing))}. A search shows each passage's id.")

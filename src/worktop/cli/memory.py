@@ -51,7 +51,7 @@ def search(
 ) -> None:
     """Show the facts that bear on a query."""
     found = _memories(user, organisation, tenant, store, config).search(query, k)
-    for warning in dict.fromkeys(found.warnings):
+    for warning in found.warnings:
         warn(warning)
     _show(found, as_json)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from worktop import Engine, Fitted
+from worktop.engine import Engine
 from worktop.evaluation.measures import Usefulness
 from worktop.evaluation.suite import Configuration
+from worktop.fitted import Fitted
 from worktop.settings import Settings, ToolRule
 from worktop.wire import Json
 

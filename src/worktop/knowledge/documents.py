@@ -9,7 +9,8 @@ import msgspec
 
 from worktop.errors import InvalidInput
 from worktop.search.chunks import chunks, sections
-from worktop.search.ranker import digest, encodable
+from worktop.search.ranker import digest
+from worktop.window.text import well_formed
 
 PASSAGE_SIZE = 450
 
@@ -70,7 +71,7 @@ class Document(msgspec.Struct, frozen=True):
         for field in ("id", "text", "title", "source", "version"):
             if not isinstance(value := getattr(self, field), str):
                 raise InvalidInput(f"Document {self.id!r}: {field} must be a string, not {type(value).__name__}.")
-        if not self.id or self.id != encodable(self.id):
+        if not self.id or self.id != well_formed(self.id):
             raise InvalidInput(f"A document needs an id of valid text, not {self.id!r}.")
         if not self.text.strip():
             raise InvalidInput(f"Document {self.id!r} has no text. To take a document out, remove it.")
@@ -85,10 +86,10 @@ class Document(msgspec.Struct, frozen=True):
     def passages(self) -> Iterator[Hit]:
         start, end = self._period()
         title, source, date, version = (
-            encodable(str(field or "")) for field in (self.title, self.source, self.date, self.version)
+            well_formed(str(field or "")) for field in (self.title, self.source, self.date, self.version)
         )
         stamp = self.stamp
-        for heading, body in sections(encodable(self.text)):
+        for heading, body in sections(well_formed(self.text)):
             for text in chunks(body, PASSAGE_SIZE):
                 yield Hit(self.id, text, 0, title, heading, source, date, version, start, end, stamp)
 

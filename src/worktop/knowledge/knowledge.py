@@ -1,7 +1,6 @@
 """Adding, searching and removing documents."""
 
 import math
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -11,15 +10,17 @@ import msgspec
 import numpy as np
 
 from worktop import tracing
+from worktop.cache import Cache
 from worktop.errors import InvalidInput
 from worktop.knowledge.documents import Document, Hit, Retriever, When
 from worktop.knowledge.keywords import Keywords, words
 from worktop.knowledge.query import Query, from_model, from_turns
 from worktop.search.bm25 import Floats
 from worktop.search.guard import Guard, Model, Results, Unavailable, falling_back
-from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest, encodable
+from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest
 from worktop.search.terms import terms
 from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
+from worktop.window.text import well_formed
 
 CACHE_SECONDS = 60
 _CACHED_QUERIES = 256
@@ -52,8 +53,7 @@ class Knowledge:
         self._rewriting = Guard("model that rewrites queries", ranker.timeout)
         self._keywords: Keywords | None = None
         self._embedded_revision: int | None = None
-        self._cache: dict[tuple[int, Query, int], tuple[float, list[Hit]]] = {}
-        self._lock = threading.Lock()
+        self._cache = Cache[tuple[int, Query, int], tuple[float, list[Hit]]](_CACHED_QUERIES)
 
     def add(
         self,
@@ -84,7 +84,7 @@ class Knowledge:
 
     def remove(self, id: str) -> bool:
         """False if there was no such document."""
-        return self._index.remove_document(encodable(id))
+        return self._index.remove_document(well_formed(id))
 
     @tracing.retrieval("knowledge")
     def search(self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None) -> Results[Hit]:
@@ -101,14 +101,11 @@ class Knowledge:
         if self._retriever:
             return Results(self._retrieve(self._retriever, standalone, k, warnings), warnings)
         key = (totals.revision, standalone, k)
-        until, hits = self._cache.get(key, (-math.inf, []))
+        until, hits = self._cache.get(key) or (-math.inf, [])
         if self._clock() >= until:
             until, hits = self._search(standalone, k, totals, warnings)
             if not warnings:
-                with self._lock:
-                    self._cache[key] = until, hits
-                    if len(self._cache) > _CACHED_QUERIES:
-                        del self._cache[next(iter(self._cache))]
+                self._cache.put(key, (until, hits))
         return Results(hits, warnings)
 
     def evidence(

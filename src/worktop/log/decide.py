@@ -15,18 +15,21 @@ def prior_of(log: Log, match: Match, frame: Frame) -> Prior:
     base = match.base
     if base is None:
         # Reasoning in a history that we have not seen is taken to be sound, but our own amendments edit it.
-        return Prior(outdated="a message was retracted" if _retracted(log, 0) else None)
+        return Prior(outdated="a message was retracted" if retracted_since(log, 0) else None)
     outdated = None
     if base.frame.counted_by != frame.counted_by:
         outdated = "the model changed"
-    elif _retracted(log, base.amendments) or any(e.message is not e.original for e in match.entries[match.shared :]):
+    elif retracted_since(log, base.amendments) or any(
+        e.message is not e.original for e in match.entries[match.shared :]
+    ):
         outdated = "a message was retracted"
     elif _pin_is_missing(log, base):
         outdated = "a message was pinned"
     return Prior(base.pieces, base.entries, match.shared, base.rewritten_at, outdated, _reframed(base.frame, frame))
 
 
-def _retracted(log: Log, since: int) -> set[int]:
+def retracted_since(log: Log, since: int) -> set[int]:
+    """The numbers of the messages retracted after the log's first `since` amendments."""
     return {record.number for record in log.amendments[since:] if isinstance(record, RetractionRecord)}
 
 
@@ -76,7 +79,7 @@ def _new(entry: Entry) -> NewMessage:
 def _cached(log: Log, match: Match, frame: Frame, pieces: Sequence[Piece]) -> int | None:
     if match.base is None or _reframed(match.base.frame, frame):
         return None
-    edited, count = _retracted(log, match.base.amendments), 0
+    edited, count = retracted_since(log, match.base.amendments), 0
     for old, new in zip(match.base.pieces, pieces, strict=False):
         if old is not new and (old.text, old.form) != (new.text, new.form):
             break

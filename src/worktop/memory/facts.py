@@ -13,6 +13,7 @@ from typing import Literal
 import msgspec
 
 from worktop.errors import InvalidInput, LimitExceeded
+from worktop.window.text import well_formed
 
 Scope = Literal["organisation", "user", "workflow", "session"]
 Topic = tuple[str, str]
@@ -64,7 +65,7 @@ def checked(field: str, text: object) -> str:
         raise InvalidInput(f"A memory's {field} must be a string with some text, not {text!r}.")
     if len(text) > LONGEST:
         raise LimitExceeded(f"A memory's {field} holds up to {LONGEST:,} characters. Add longer text as knowledge.")
-    return text.strip().encode(errors="replace").decode()
+    return well_formed(text.strip())
 
 
 def current(facts: Iterable[Fact]) -> list[Fact]:

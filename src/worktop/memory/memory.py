@@ -19,9 +19,10 @@ from worktop.memory.said import Said
 from worktop.memory.shelves import Place
 from worktop.search.bm25 import Bm25
 from worktop.search.guard import Model, Results
-from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped, encodable
+from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
 from worktop.stores.index import Glance, Index
+from worktop.window.text import well_formed
 
 MOST_STANDING = 10
 
@@ -60,7 +61,7 @@ class Memories:
         self, memory: Memory, places: dict[Scope, Place], user: str | None, session: str | None, admin: bool
     ) -> None:
         self._memory, self._index, self._places, self._admin = memory, memory.index, places, admin
-        self._user, self._session = encodable(user or ""), encodable(session or "")
+        self._user, self._session = well_formed(user or ""), well_formed(session or "")
         self._organisation = places["organisation"]
         self._own = [place for place in places.values() if place != self._organisation]
         self.default_scope: Scope = "user" if user else "session"
@@ -146,7 +147,7 @@ class Memories:
     def forget(self, attribute: str, *, subject: str | None = None, scope: Scope | None = None) -> int:
         """Erase an attribute with its history, from one scope or all of the caller's own. Returns how many facts."""
         doomed = topic(
-            encodable(subject or ("organisation" if scope == "organisation" else "user")), encodable(attribute)
+            well_formed(subject or ("organisation" if scope == "organisation" else "user")), well_formed(attribute)
         )
 
         def edit(shelf: Shelf) -> int:

@@ -11,6 +11,7 @@ from worktop.search.bm25 import Floats
 from worktop.search.guard import Guard, Unavailable, falling_back
 from worktop.search.models import Embed, Embedder, Rerank, embedder_from, reranker_from
 from worktop.stores.index import Index
+from worktop.window.text import well_formed
 
 CANDIDATES = 15
 """How many of the best a reranker sees."""
@@ -26,15 +27,10 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
-def encodable(text: str) -> str:
-    """Without lone surrogates, which JSON allows and stores and models refuse."""
-    return text.encode(errors="replace").decode()
-
-
 def clipped(query: str) -> str:
     """The two ends of a long paste, which is where people put the question."""
     half = _LONGEST_QUERY // 2
-    return encodable(query if len(query) <= _LONGEST_QUERY else f"{query[: half - 1]}\n{query[-half:]}")
+    return well_formed(query if len(query) <= _LONGEST_QUERY else f"{query[: half - 1]}\n{query[-half:]}")
 
 
 class Ranker:
@@ -103,7 +99,7 @@ class Ranker:
         if self._rerank and len(order) > 1:
             with falling_back(warnings, "the results were not reranked"):
                 head = order[:CANDIDATES]
-                judged = self._reranking.call(partial(self._judge, query, [encodable(text(at)) for at in head]))
+                judged = self._reranking.call(partial(self._judge, query, [well_formed(text(at)) for at in head]))
                 order[:CANDIDATES] = head[np.argsort(-judged, kind="stable")]
         return list(zip(order[:limit].tolist(), places, strict=True))
 
@@ -113,7 +109,7 @@ class Ranker:
 
     def _embed(self, texts: list[str]) -> Floats:
         assert self.embedder
-        sendable = [encodable(text) or "-" for text in texts]  # endpoints refuse an empty one
+        sendable = [well_formed(text) or "-" for text in texts]  # endpoints refuse an empty one
         rows = np.asarray(self.embedder.embed(sendable), np.float32)
         width = self._probed[1] if self._probed else rows.shape[-1]
         if not width or rows.shape != (len(texts), width) or not np.isfinite(rows).all():

@@ -11,7 +11,7 @@ from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocumen
 from worktop.stores.sqlite import Database
 
 if TYPE_CHECKING:
-    from worktop.search.bm25 import Floats
+    import numpy as np
 
 MIGRATIONS = [
     [
@@ -50,7 +50,7 @@ class SQLiteIndex:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._matrix: tuple[tuple[str, int], list[int], Floats] | None = None
+        self._matrix: tuple[tuple[str, int], list[int], np.ndarray] | None = None
         database.migrate("index", MIGRATIONS)
 
     def totals(self) -> Totals:

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from worktop.log.decide import retracted_since
 from worktop.log.log import Log
 from worktop.log.logs import Logs
-from worktop.log.records import RetractionRecord, SummaryRecord
+from worktop.log.records import SummaryRecord
 from worktop.search.chat import ChatModel
 from worktop.search.guard import Model, Unavailable
 from worktop.settings import Settings
@@ -169,7 +170,7 @@ def _check(job: _Job, log: Log) -> None:
 
 
 def _retracted(job: _Job, log: Log) -> bool:
-    since = {record.number for record in log.amendments[job.amendments :] if isinstance(record, RetractionRecord)}
+    since = retracted_since(log, job.amendments)
     return bool(since) and not since.isdisjoint(job.numbers)
 
 
