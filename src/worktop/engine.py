@@ -64,14 +64,14 @@ class Engine:
         clock: Callable[[], float] = time.time,
         **settings: Any,
     ) -> None:
-        url, opened = (store, None) if store is None or isinstance(store, str | os.PathLike) else (None, store)
-        index_url, own = (index, None) if index is None or isinstance(index, str | os.PathLike) else (None, index)
-        named = {"window": window, "reserve": reserve, "store": url, "index": index_url}
+        store_url, own_store = (store, None) if isinstance(store, str | os.PathLike) else (None, store)
+        index_url, own_index = (index, None) if isinstance(index, str | os.PathLike) else (None, index)
+        named = {"window": window, "reserve": reserve, "store": store_url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
         assistant = _model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
         summarizer = _model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
-        self.store = opened or open_store(self.settings.store)
-        self.index = own or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
+        self.store = own_store or open_store(self.settings.store)
+        self.index = own_index or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
         self._expiry = Expiry(self.store, lifetime, clock, self._services.release)

@@ -69,9 +69,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         if not self.call:
             return " ".join(self.remarks)
-        cost = f"${self.cost:.4f} (everything: ${self.full_cost:.4f})"  if self.price else (
-            f"{self.cost_units:,.0f} uncached tokens (everything: {self.full_cost_units:,.0f})"
-        )  # fmt: skip
+        if self.price:
+            cost = f"${self.cost:.4f} (everything: ${self.full_cost:.4f})"
+        else:
+            cost = f"{self.cost_units:,.0f} uncached tokens (everything: {self.full_cost_units:,.0f})"
         lines = [
             f"call {self.call}: {self.tokens:,} of {self.window:,} tokens, from {self.full_tokens:,} "
             f"(reserve {self.reserve:,}, margin {self.margin:,})",

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ class Session:
             shown = (entry for entry in entries[start : end + 1] if None not in entry.retracted)
             text = "\n\n".join(f"{entry.handle()} {entry.view.role}: {_text(entry.message)}" for entry in shown)
         page, size = expect(page, int, "page"), expect(size, int, "size")
-        pages = max(-(-len(text) // max(size, 1)), 1)
+        pages = max(math.ceil(len(text) / max(size, 1)), 1)
         if size < 1 or not 1 <= page <= pages:
             raise InvalidInput(f"{handle} has pages 1 to {pages} of {size} characters; there is no page {page}.")
         found = Page(text[(page - 1) * size : page * size])
@@ -225,9 +226,9 @@ class Session:
             if last is not None:
                 raise InvalidInput(f"Name one message, not the range {message}.")
             return self._entry(log, number, result), result
-        digest = (
-            log.head and message is not None and Message.copy_of(WIRES[log.head.frame.api], message, "message").digest
-        )
+        digest = None
+        if log.head and message is not None:
+            digest = Message.copy_of(WIRES[log.head.frame.api], message, "message").digest
         for entry in (*reversed(self._entries(log)), *reversed(log.entries.values())):
             if entry.original.digest == digest:
                 return entry, None

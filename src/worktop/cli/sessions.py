@@ -137,7 +137,7 @@ def _session(
 def _key(store: Store, name: str, user: str, tenant: str) -> Key:
     """The owner is never guessed: many users may have a session of one name."""
     named = [info.key for info in store.sessions(None, None) if info.key.session == name]
-    meant = [key for key in named if key.user == user and (key.tenant[: len(tenant) or None] == tenant)]
+    meant = [key for key in named if key.user == user and (key.tenant.startswith(tenant) if tenant else not key.tenant)]
     if len(meant) > 1:
         raise InvalidInput(f"More than one tenant starts with {tenant!r}. Give more of the hash.")
     if not meant:

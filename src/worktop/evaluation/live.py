@@ -87,7 +87,7 @@ def run_live(suite: Suite, case: Case, configuration: Configuration) -> Trial:
                 break
             trial.failures += [f"turn {number}: {failure}" for failure in failures]
     tally.tokens = max(tally.tokens, sum(step.tokens for step in steps))  # a turn that crashed gave no usage
-    tally.add(usefulness(steps, Facts()))
+    tally.set_usefulness(usefulness(steps, Facts()))
     return trial
 
 

@@ -57,7 +57,7 @@ def run_recorded(case: Case, conversation: Conversation, configuration: Configur
             if configuration.sends_everything and report.tokens > (model_facts(report.model).window or report.window):
                 failures.append(f"{report.tokens:,} tokens overflow the model's own window")
             trial.failures += [f"call {number}: {failure}" for failure in failures]
-    tally.add(usefulness(steps, known))
+    tally.set_usefulness(usefulness(steps, known))
     return trial
 
 

@@ -50,7 +50,7 @@ class Tally(msgspec.Struct):
     def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
         return cls(*map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True)))
 
-    def add(self, useful: Usefulness) -> None:
+    def set_usefulness(self, useful: Usefulness) -> None:
         self.claims, self.traced, self.wasted_tokens = useful
 
     @property

@@ -19,6 +19,8 @@ OPTIONS = (
     *("response_format", "text", "output_config", "output_format"),
 )
 SECRET_TOOL_FIELDS = ("authorization", "headers")  # of a remote MCP server
+MOST_DERIVED = 64  # values kept with one part
+PART_OVERHEAD = 200  # bytes
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ class Part:
         """Something that follows from this part alone, computed once."""
         value: T | None = self._derived.get(key)
         if value is None:
-            if len(self._derived) > 64:
+            if len(self._derived) > MOST_DERIVED:
                 self._derived.clear()
             value = self._derived[key] = compute()
         return value
@@ -112,7 +114,7 @@ class Envelopes:
         digest = self._latest[name] = identity(copy)
         part = self._parts.get(digest) or Part(copy, digest)
         part.value = copy  # the latest spelling is the likeliest to come again
-        self._parts.put(digest, part, len(encode(copy)) + 200)
+        self._parts.put(digest, part, len(encode(copy)) + PART_OVERHEAD)
         return part
 
 

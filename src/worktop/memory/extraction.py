@@ -16,7 +16,7 @@ from worktop.memory.shelves import Place
 from worktop.search.guard import Guard, Model
 from worktop.stores.index import Index
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _TIMEOUT = 60
 _WAITING = 256
@@ -66,7 +66,7 @@ class Extractor:
             finally:
                 landed = shelves.change(self._index, place, lambda shelf: _land(shelf, claim, facts))
         except WorktopError as error:
-            log.warning("Memory extraction failed: %s", error)
+            logger.warning("Memory extraction failed: %s", error)
             self.failure = "The last memory extraction failed. The log of worktop.memory has the cause."
             return []
         self.failure = None

@@ -90,7 +90,7 @@ class Memories:
         place = self._place(scope)
         fact = Fact(
             id=secrets.token_hex(8),
-            subject=checked("subject", subject or ("organisation" if scope == "organisation" else "user")),
+            subject=checked("subject", subject or _owner(scope)),
             attribute=checked("attribute", attribute),
             value=checked("value", value),
             scope=scope,
@@ -146,9 +146,7 @@ class Memories:
 
     def forget(self, attribute: str, *, subject: str | None = None, scope: Scope | None = None) -> int:
         """Erase an attribute with its history, from one scope or all of the caller's own. Returns how many facts."""
-        doomed = topic(
-            well_formed(subject or ("organisation" if scope == "organisation" else "user")), well_formed(attribute)
-        )
+        doomed = topic(well_formed(subject or _owner(scope)), well_formed(attribute))
 
         def edit(shelf: Shelf) -> int:
             for claim in shelf.claims:
@@ -247,3 +245,8 @@ class Memories:
             scores[theirs] = ranker.fuse(scores[theirs], cosines)
         scores[scores < RELEVANT / 3] = 0  # a fact is a few words, so one of them in a long request is a fair match
         return Results([facts[at] for at, _ in ranker.best(query, scores, texts.__getitem__, k, warnings)], warnings)
+
+
+def _owner(scope: Scope | None) -> str:
+    """Who a fact is about unless it says otherwise."""
+    return "organisation" if scope == "organisation" else "user"

@@ -1,5 +1,6 @@
 """The ready tools, which any loop may offer: their definitions, and the answers to a model's calls."""
 
+import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,10 +27,13 @@ def definitions(names: Sequence[str], wire: Wire) -> list[Json]:
     from worktop.memory import MEMORY_TOOLS
 
     known = {tool["name"]: tool for tool in (RECALL, FIND_TOOLS, *MEMORY_TOOLS)}
-    for name in names:
-        if name not in known:
-            raise InvalidInput(f"{name!r} is not a ready tool. They are {', '.join(NAMES)}.")
-    return [wire.tool(**json.loads(json.dumps(known[name]))) for name in names]
+    return [wire.tool(**copy.deepcopy(known[_checked(name)])) for name in names]
+
+
+def _checked(name: str) -> str:
+    if name not in NAMES:
+        raise InvalidInput(f"{name!r} is not a ready tool. They are {', '.join(NAMES)}.")
+    return name
 
 
 class _Lookup(msgspec.Struct):
@@ -54,11 +58,10 @@ class Answerer:
 
     def __call__(self, name: str, arguments: str | Mapping[str, Any]) -> str:
         answers: dict[str, Callable[[str, dict[str, Any]], str]] = {"recall": self._recall, "find_tools": self._find}
-        if name not in NAMES:
-            raise InvalidInput(f"{name!r} is not a ready tool. They are {', '.join(NAMES)}.")
+        answer = answers.get(_checked(name), self._memory)
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
-            return well_formed(answers.get(name, self._memory)(name, msgspec.convert(given, dict[str, Any])))
+            return well_formed(answer(name, msgspec.convert(given, dict[str, Any])))
         except (ValueError, RecursionError, NotFound) as error:  # the model's mistake, which it can mend
             return well_formed(f"Error: {error}")
 

@@ -88,8 +88,17 @@ class Summarizer:
             window = settings.summary_window or min(self._facts.window or window, LARGEST_WINDOW)
             window = max(window, SMALLEST_WINDOW)
             length = min(max(int(space * LENGTH), SHORTEST), LONGEST, window // 8)
-            history = log.key, log.cursor.epoch, [entry.number for entry in entries], len(log.amendments)
-            job = _Job(*history, stop if due else 0, pastes, scene.counter.text, window, length)
+            job = _Job(
+                key=log.key,
+                epoch=log.cursor.epoch,
+                numbers=[entry.number for entry in entries],
+                amendments=len(log.amendments),
+                stop=stop if due else 0,
+                pastes=pastes,
+                count=scene.counter.text,
+                window=window,
+                length=length,
+            )
             self._workers.offer(log.key, lambda: self._run(job))
 
     def wait(self, timeout: float | None) -> bool:
@@ -143,8 +152,8 @@ class Summarizer:
         return True
 
     def _store(self, job: _Job, summary: Summary, writer: Writer, failure: str | None) -> None:
-        prices = self._facts.input_price, self._facts.output_price
-        cost = None if prices[0] is None or prices[1] is None else writer.read * prices[0] + writer.wrote * prices[1]
+        reading, writing = self._facts.input_price, self._facts.output_price
+        cost = None if reading is None or writing is None else writer.read * reading + writer.wrote * writing
         record = SummaryRecord(self._clock(), summary, writer.read, writer.wrote, cost, failure)
         writer.read = writer.wrote = 0
         with self._held(job) as log:

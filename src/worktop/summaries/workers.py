@@ -9,7 +9,7 @@ from worktop.stores import Key
 
 THREADS, MOST_JOBS = 4, 64
 
-log = logging.getLogger("worktop.summaries")
+logger = logging.getLogger("worktop.summaries")
 
 
 class Workers:
@@ -49,7 +49,7 @@ class Workers:
             try:
                 job()
             except Exception:
-                log.exception("A summary could not be made.")
+                logger.exception("A summary could not be made.")
             with self._changed:
                 self._busy.remove(key)
                 self._changed.notify_all()

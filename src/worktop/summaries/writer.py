@@ -33,7 +33,7 @@ Use these five headings as they stand, each over short lines that start with "- 
 {closing}"""
 PASTE = "- The text is one long message. Under the first heading, begin with what it is and its main points.\n"
 
-log = logging.getLogger("worktop.summaries")
+logger = logging.getLogger("worktop.summaries")
 
 
 class Caller:
@@ -47,7 +47,7 @@ class Caller:
         try:
             return self._guard.call(lambda: self._ask(prompt))
         except Unavailable as error:
-            log.warning("%s", error)
+            logger.warning("%s", error)
             cause = error.__cause__ or error
             if isinstance(cause, Unavailable):
                 raise cause from None

@@ -10,6 +10,11 @@ from worktop.wire.base import OUTPUT_LIMITS
 
 RESERVE_SHARE, MOST_RESERVED = 1 / 8, 16_000
 CALIBRATED_ERROR = 0.03
+PRIOR_TOKENS = 200
+"""Taken as counted exactly: a tiny request says more about overhead than about the vocabulary."""
+SETTLED_TOKENS = 2_000
+WIDEST_MISS = 3
+"""Times our count. Past that, the provider counted something that was not in the request."""
 
 
 class Budget(NamedTuple):
@@ -42,15 +47,14 @@ class Calibration(NamedTuple):
 
     @property
     def scale(self) -> float:
-        prior = 200  # tokens: a tiny request says more about overhead than about the vocabulary
-        return round((self.reported + prior) / (self.counted + prior), 3)
+        return round((self.reported + PRIOR_TOKENS) / (self.counted + PRIOR_TOKENS), 3)
 
     @property
     def settled(self) -> bool:
-        return self.counted >= 2000
+        return self.counted >= SETTLED_TOKENS
 
     def after(self, counted: int, reported: int) -> "Calibration":
-        if not counted / 3 < reported < counted * 3:  # the provider counted something that was not in the request
+        if not counted / WIDEST_MISS < reported < counted * WIDEST_MISS:
             return self
         return Calibration(self.counted // 2 + counted, self.reported // 2 + reported)
 

@@ -29,5 +29,10 @@ def overflow_in(error: bytes) -> Overflow | None:
     text = error[:10_000].decode(errors="replace").replace("\\u003e", ">")
     if not _SIGNS.search(text):
         return None
-    window, tokens = (pattern.search(text) for pattern in (_WINDOW, _TOKENS))
-    return Overflow(*((int(found[found.lastindex or 0]) or None) if found else None for found in (window, tokens)))
+    return Overflow(_number(_WINDOW, text), _number(_TOKENS, text))
+
+
+def _number(wordings: re.Pattern[str], text: str) -> int | None:
+    """From whichever of the wordings matches. A zero says nothing."""
+    found = wordings.search(text)
+    return (int(found[found.lastindex or 0]) or None) if found else None

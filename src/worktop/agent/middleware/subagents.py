@@ -3,7 +3,6 @@
 import copy
 import secrets
 from dataclasses import asdict, replace
-from typing import Any
 
 from worktop.agent import bridge
 from worktop.agent.agent import Agent
@@ -48,13 +47,14 @@ def _wind_up(inner: Run, outer: Run) -> None:
     inner.engine.session(inner.session, user=inner.user).delete()
     for fact in made:
         if fact.scope != "session" and fact.source != "extraction":  # a task is not the user's own words
-            kept: dict[str, Any] = {
-                "subject": fact.subject,
-                "scope": fact.scope,
-                "standing": fact.standing,
-                "source": fact.source,
-            }
-            outer.memory.remember(fact.attribute, fact.value, **kept)
+            outer.memory.remember(
+                fact.attribute,
+                fact.value,
+                subject=fact.subject,
+                scope=fact.scope,
+                standing=fact.standing,
+                source=fact.source,
+            )
 
 
 def _own_workflow(run: Run) -> str:
