@@ -31,9 +31,8 @@ class Fitted:
         """None if the request passed through."""
         self.added_tools = added_tools
         """Those of `add_tools` that are in the request."""
-        self.origins = origins
-        """Lists, for each message after the system prompt, the given ones behind it. None if it passed through."""
         self._api, self._report, self._answer, self._calibrate = api, report, answer, calibrate
+        self._origins = origins
 
     @cached_property
     def report(self) -> Report:
@@ -55,3 +54,8 @@ class Fitted:
             if span:
                 span.called(arguments, result)
         return result
+
+
+def origins_of(fitted: Fitted) -> list[list[Json]] | None:
+    """For adapters: the given messages behind each one after the system prompt. None if it passed through."""
+    return fitted._origins() if fitted._origins else None

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from worktop.memory import MEMORY_TOOLS, Memory, Said, run_memory_tool
+from worktop.memory import Memory
+from worktop.memory.said import Said
+from worktop.memory.tools import MEMORY_TOOLS, run_memory_tool
 
 SAID = [
     Said(0, "system", "Always reply in French."),

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from worktop.cache import Cache
 from worktop.engine import Engine
-from worktop.fitted import Fitted
+from worktop.fitted import Fitted, origins_of
 from worktop.integrations.edits import Edit, Spelt, edits_of
 from worktop.integrations.spelling import Said, spell, spell_options
 from worktop.log.match import common_prefix
@@ -93,12 +93,12 @@ class Bridge(Generic[M]):
             request = replace(request, own_markers=True)
         items = list(chain.from_iterable([one.items for one in spelt]))
         fitted, tools = fit_spelt(engine, scope, request, items, **options)
-        if fitted.origins is None:
+        if (origins := origins_of(fitted)) is None:
             return Window(list(messages), tools, None, fitted)
 
         wire = WIRES[request.api]
         shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
-        for at, edit in edits_of(wire, spelt, wire.split(fitted.request)[1], fitted.origins()):
+        for at, edit in edits_of(wire, spelt, wire.split(fitted.request)[1], origins):
             if edit:
                 shown.append(self._dialect.edited(None if at is None else messages[at], edit))
             elif at is not None:

@@ -74,7 +74,7 @@ class Selection:
     def learn(self) -> None:
         """Once the call is stored: start extracting memories from what the user has just said."""
         if self._spoke and self._services.model_for("memories") and self._services.index:
-            from worktop.memory import Said
+            from worktop.memory.said import Said
 
             new = self._scene.entries[self._prior.shared :]
             spoken = (entry for entry in new if entry.view.role != "tool" and not entry.retracted)

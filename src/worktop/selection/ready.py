@@ -24,7 +24,7 @@ NAMES = ("recall", "find_tools", "remember", "forget")
 
 
 def definitions(names: Sequence[str], wire: Wire) -> list[Json]:
-    from worktop.memory import MEMORY_TOOLS
+    from worktop.memory.tools import MEMORY_TOOLS
 
     known = {tool["name"]: tool for tool in (RECALL, FIND_TOOLS, *MEMORY_TOOLS)}
     return [wire.tool(**copy.deepcopy(known[_checked(name)])) for name in names]
@@ -88,7 +88,8 @@ class Answerer:
         return Toolbox.of(self.tools).find(self.services, msgspec.convert(arguments, _Lookup).query or "")
 
     def _memory(self, name: str, arguments: dict[str, Any]) -> str:
-        from worktop.memory import Said, run_memory_tool
+        from worktop.memory.said import Said
+        from worktop.memory.tools import run_memory_tool
 
         said = [
             Said(entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)]))
