@@ -195,3 +195,17 @@ def test_a_clients_own_recall_tool_is_the_clients(gateway, provider, stream):
     provider.script.append(Reply("", [RECALL]))
     assert len(Client(gateway, long_talk(CHAT, 60, tools=["recall"]), stream).send().calls) == 1
     assert offered(provider.received[0]) == ["recall"]
+
+
+@pytest.mark.parametrize("calls", [[RECALL], [RECALL, LOOKUP]], ids=["logged", "not yet logged"])
+def test_a_hidden_round_does_not_bring_back_what_was_retracted(gateway, provider, api, calls):
+    provider.script.append(Reply("", calls))
+    client = Client(gateway, long_talk(api, 60), headers={"x-worktop-session": "s"})
+    seen = client.send()
+    gateway.engine.session("s", credential="key-1").retract("#6")
+    client.talk.results(*((call, "open") for call in seen.calls)) if seen.calls else client.talk.user("Go on")
+    client.send()
+    assert SECRET not in words(provider.received[-1].body)
+    client.talk.user("Thanks")
+    client.send()
+    assert extends(provider)

@@ -92,6 +92,8 @@ class Log:
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
         self.rounds: dict[bytes, list[Json]] = {}
+        self.answered: dict[bytes, frozenset[str]] = {}
+        """For the rounds that a retraction came after: the calls whose results it could reach, being in the log."""
         self.pins: set[int] = set()
         self.amendments: list[PinRecord | RetractionRecord] = []
         self.journal: Journal | None = None
@@ -130,6 +132,7 @@ class Log:
             return
         if isinstance(record, RoundsRecord):
             self.rounds[record.reply] = decode(record.messages)
+            self.answered.pop(record.reply, None)
             return
         if isinstance(record, RunRecord):
             self.journal = self.journal or Journal.after(self.head.entries if self.head else [], record.api)
@@ -147,6 +150,9 @@ class Log:
             for one in (record, *_echoes(self.entries.values(), record)):
                 _retract(entry := self.entries[one.number], one)
                 self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
+            if overtaken := self.rounds.keys() - self.answered.keys():
+                calls = frozenset(result.call_id for entry in self.entries.values() for result in entry.view.results)
+                self.answered |= dict.fromkeys(overtaken, calls)
 
     def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
         base = None if record.base is None else self.branches[record.base]

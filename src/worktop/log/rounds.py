@@ -13,10 +13,11 @@ from itertools import accumulate, groupby, repeat
 from typing import Any, NamedTuple
 
 from worktop.cache import Cache
+from worktop.log.log import RETRACTED
 from worktop.log.logs import Logs
 from worktop.log.records import RoundsRecord
 from worktop.stores import Key
-from worktop.wire import Json, Message, View, Wire, content
+from worktop.wire import Form, Json, Message, View, Wire, content
 from worktop.wire.message import encode
 
 REMEMBERED_STARTS = 4
@@ -54,10 +55,12 @@ class Rounds:
         """A history of plain JSON, with each reply that had hidden rounds replaced by them."""
         known = self._read(owner, wire, items, offset)
         sessions = {splice.session for splice in known.splices}  # read afresh, since one may have been deleted
-        stored = {name: self._logs.open(owner._replace(session=name), fresh=True).rounds for name in sessions}
+        stored = {name: self._logs.open(owner._replace(session=name), fresh=True) for name in sessions}
         restored = list(items)
         for start, stop, reply, session in reversed(known.splices):
-            if messages := stored[session].get(reply):
+            if messages := stored[session].rounds.get(reply):
+                if (answered := stored[session].answered.get(reply)) is not None:
+                    messages = [_withheld(wire, message, answered) for message in messages]
                 restored[start : stop + 1] = _joined(wire, messages, restored[stop : stop + 1])
         return Restored(restored, known.digest)
 
@@ -118,6 +121,12 @@ class Rounds:
             splices += [_Splice(replies[reply].start, replies[reply].stop, reply, session) for reply in found]
             wanted = [reply for reply in wanted if reply not in found]
         return tuple(sorted(splices))
+
+
+def _withheld(wire: Wire, message: Json, answered: frozenset[str]) -> Json:
+    """Without the results that a retraction could not reach, since they may quote what it withdrew."""
+    late = {at: RETRACTED for at, result in enumerate(wire.view(message).results) if result.call_id not in answered}
+    return wire.apply(message, Form(results=late))[0] if late else message
 
 
 def _joined(wire: Wire, messages: list[Json], following: list[Json]) -> list[Json]:
