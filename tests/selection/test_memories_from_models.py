@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -82,3 +83,13 @@ def test_a_bad_call_is_explained_to_the_model(ann_with, arguments):
     ann = ann_with(None)
     assert run_memory_tool(ann, "remember", arguments, SAID).startswith("Nothing was changed: ")
     assert ann.list() == []
+
+
+def test_closing_does_not_wait_for_a_stuck_model(index, ranker, monkeypatch):
+    monkeypatch.setattr("worktop.memory.extraction._CLOSING", 0.05)
+    released, answered = threading.Event(), []
+    memory = Memory(index, ranker, model=lambda _: answered.append(released.wait(20)))
+    started = [memory.of("ann", session="s").extract(SAID) for _ in range(9)]
+    memory.close()
+    assert not answered and [one.result(0) for one in started] == [[]] * 9
+    released.set()

@@ -19,6 +19,7 @@ from worktop.stores.index import Index
 logger = logging.getLogger(__name__)
 
 _TIMEOUT = 60
+_CLOSING = 30  # seconds that all the extractions under way get to finish
 _WAITING = 256
 _MESSAGES = 20
 _KNOWN = 50
@@ -56,7 +57,12 @@ class Extractor:
         return future
 
     def close(self) -> None:
-        self._pool.shutdown()
+        deadline = threading.Timer(_CLOSING, self._guard.give_up)
+        deadline.start()
+        try:
+            self._pool.shutdown()
+        finally:
+            deadline.cancel()
 
     def _run(self, place: Place, claim: str, template: Fact, said: Sequence[Said], known: list[Fact]) -> list[Fact]:
         facts: list[Fact] = []

@@ -51,7 +51,7 @@ class Memory:
         return Memories(self, shelves.places(tenant, user or "", session or "", workflow or ""), user, session, admin)
 
     def close(self) -> None:
-        """Wait for the extractions under way."""
+        """Wait for the extractions under way, for 30 seconds at most."""
         if self.extractor:
             self.extractor.close()
 

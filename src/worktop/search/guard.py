@@ -4,9 +4,9 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -39,10 +39,17 @@ class Guard:
     def __init__(self, part: str, timeout: float) -> None:
         self._part, self._timeout = part, timeout
         self._overdue: tuple[threading.Thread, float] | None = None
+        self._given_up: Future[Any] = Future()
+
+    def give_up(self) -> None:
+        """End every wait now, and start no more calls."""
+        if not self._given_up.done():
+            self._given_up.set_result(None)
 
     def call(self, work: Callable[[], T]) -> T:
         late = Unavailable(f"The {self._part} took more than {self._timeout:g} s")
-        if self._overdue and self._overdue[0].is_alive() and time.monotonic() < self._overdue[1]:
+        resting = self._overdue and self._overdue[0].is_alive() and time.monotonic() < self._overdue[1]
+        if resting or self._given_up.done():
             raise late
         future: Future[T] = Future()
 
@@ -55,7 +62,7 @@ class Guard:
         # A pool's threads are joined at exit, so a call that hangs would keep the process alive.
         thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
         thread.start()
-        if not wait([future], self._timeout).done:
+        if future not in wait([future, self._given_up], self._timeout, FIRST_COMPLETED).done:
             self._overdue = thread, time.monotonic() + _REST_SECONDS
             raise late
         try:
