@@ -66,7 +66,7 @@ class Turn(_Table):
     def __post_init__(self) -> None:
         try:
             re.compile(self.matches or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"`matches` is not a regular expression ({error})") from None
 
 
@@ -175,9 +175,10 @@ def _parse(path: Path) -> Any:
         only = values[0] if len(values) == 1 else values
         is_case = isinstance(only, dict) and "name" in only and "cases" not in only
         return {"cases": [only] if is_case else only} if is_case or isinstance(only, list) else only
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path}: not TOML. {error}.") from error
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_SENTENCE_END = re.compile(r"[。！？；]+[”’」』）]*\s*|[.!?]+[\"')\]”’]*\s+|\n\s*")
+_SENTENCE_END = re.compile(r"[。！？；]+[”’」』）]*\s*|[.!?](?<![.!?]{2})[.!?]*+[\"')\]”’]*\s+|\n\s*")
 _HEADING = re.compile(r"^(?:(```|~~~).*|(#{1,6})[ \t]+(\S.*))$", re.MULTILINE)
 _OVERLAP = 0.15
 

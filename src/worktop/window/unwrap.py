@@ -12,7 +12,8 @@ WORTH_UNWRAPPING = 100  # characters
 MOST_WRAPPINGS = 4
 
 # A tool that clips its own output leaves the last string open.
-_STRING = re.compile(r""""((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
+# An escaped quote opens none: in a string that never closes, each would be another scan to the end of the line.
+_STRING = re.compile(r""""(?<!\\")((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'(?<!\\')((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
 _PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|U000[0-9a-f]{5}|x[0-9a-fA-F]{2}|[bfnrt\\"'/])""")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}

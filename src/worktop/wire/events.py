@@ -32,7 +32,8 @@ def data_of(event: bytes) -> Json | None:
 
 
 def event_of(data: Json) -> bytes:
-    name = b"event: %s\n" % data["type"].encode() if "type" in data else b""
+    kind = data.get("type")
+    name = b"event: %s\n" % kind.encode() if isinstance(kind, str) and kind.isprintable() else b""
     return b"%sdata: %s\n\n" % (name, dumps(data))
 
 

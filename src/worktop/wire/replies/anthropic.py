@@ -57,7 +57,7 @@ class AnthropicReply(Reply):
         elif written := "".join(self._inputs.pop(index, ())):
             self._blocks[index]["input"] = object_in(written.encode("utf-8", "surrogatepass")) or {}
         if index not in self._places:
-            return []
+            return [] if self._is_hidden(self._blocks.get(index, {})) else [data]
         return [data if self._places[index] == index else data | {"index": self._places[index]}]
 
     def _grow(self, index: int, delta: Json) -> None:

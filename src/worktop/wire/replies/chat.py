@@ -80,7 +80,8 @@ class ChatReply(Reply):
 
     def _unannounced_end(self) -> bytes:
         """Some servers end a stream without a finish reason."""
-        if not self.body or self.failed or not (self.altered or len(self._places) < len(self._calls)):
+        held_back = self.hidden and len(self._places) < len(self._calls)
+        if not self.body or self.failed or not (self.altered or held_back):
             self.ended = bool(self.body)
             return b""
         choice = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if self._calls else "stop"}
