@@ -136,3 +136,12 @@ def test_one_agent_serves_loop_after_loop_quietly(api, engine, caplog):
         agent = agent_for(api, provider, engine)
         assert [asyncio.run(turn()) for _ in range(3)] == ["OK"] * 3
     assert caplog.text == ""
+
+
+def test_an_admin_key_is_never_sent_to_a_model(engine, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with Provider("Hi") as provider:
+        client = openai.AsyncOpenAI(admin_api_key="admin", base_url=provider.url + "/v1")
+        with pytest.raises(TypeError, match="authentication"):
+            Agent(Model(NAMES[CHAT], client=client), engine=engine).run_sync("Hello")
+    assert not provider.received

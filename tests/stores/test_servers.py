@@ -210,3 +210,10 @@ def test_no_error_shows_a_password(server, stores, caplog, url, kind):
         stores(url.format(scheme=scheme, secret=secret, port=server.port, closed=free_port())).sessions("", "")
     assert isinstance(raised.value, StoreUnavailable) == (kind is StoreUnavailable)
     assert secret not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+def test_a_redis_user_needs_no_dangerous_command(redis, workers):
+    redis.client.execute_command("ACL SETUSER app on", f">{redis.password}", "~*", "+@all", "-@dangerous")
+    engine = workers(redis.new_url().replace("//:", "//app:"))
+    say(engine, Conversation(), "Hello")
+    assert [session.delete() for session in engine.sessions()] == [True]

@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from worktop import tokens, tracing
@@ -127,10 +127,12 @@ class Model:
         path = "/chat/completions" if chat else "/responses"
         if chat and request.get("tools") and "deepseek" in self.name.lower():
             request = request | {"messages": list(map(_with_reasoning, request["messages"]))}
+        # As `create` does. Left to itself, `post` would fall back on the organisation's admin key.
+        post = partial(self._client().post, path, cast_to=object, options={"security": {"bearer_auth": True}})
         if on_text is None:
-            return reader.take(await self._client().post(path, body=request, cast_to=object))
+            return reader.take(await post(body=request))
         request = ({"stream_options": {"include_usage": True}} if chat else {}) | request | {"stream": True}
-        opened = self._client().post(path, body=request, cast_to=object, stream=True, stream_cls=AsyncStream[object])
+        opened = post(body=request, stream=True, stream_cls=AsyncStream[object])
         async with await opened as events:
             async for event in events:
                 if event.get("type") == "error":

@@ -71,7 +71,7 @@ class Redis:
         options |= {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": REPLY_SECONDS}
         try:
             client: Any = redis.Redis.from_url(self._url, **options)
-            if client.info("cluster").get("cluster_enabled"):
+            if _in_cluster(client):
                 client.close()
                 client = redis.RedisCluster.from_url(self._url, **options)
         except (TypeError, ValueError):
@@ -93,6 +93,13 @@ class Redis:
     def close(self) -> None:
         if self._client:
             self._client.close()
+
+
+def _in_cluster(client: Any) -> bool:
+    try:
+        return bool(client.info("cluster").get("cluster_enabled"))
+    except exceptions.NoPermissionError:  # INFO is among the @dangerous commands, which applications are often denied
+        return False
 
 
 def _kind(error: Exception) -> type[StoreError]:
