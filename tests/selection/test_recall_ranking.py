@@ -64,3 +64,20 @@ def test_meaning_finds_what_words_miss_and_failure_falls_back(embed):
     embed.broken = True
     hits = recall.search("suitcase", range(30))
     assert (hits[0].key, len(hits.warnings)) == (7, 1)
+
+
+def test_a_huge_message_is_read_a_part_at_a_time_starting_with_what_is_sought(monkeypatch):
+    monkeypatch.setattr(module, "LONGEST_READ", 10_000)
+    monkeypatch.setattr(module, "READ_PER_SEARCH", 1_000)
+    read = []
+    monkeypatch.setattr(module, "terms", lambda text, terms=module.terms: read.append(text) or terms(text))
+    rows = [f"Row {number} is in stock.\n" for number in range(5_000)]
+    rows[3_333] = "The Zeppelin is sold out.\n"
+    recall = chat(3, {1: "".join(rows)})
+
+    best = recall.search("zeppelin", range(3))[0]
+    assert (best.key, "The Zeppelin is sold out." in best.text) == (1, True)
+    assert len(read) < 10 < best.part < best.parts
+
+    recall.add(1, "[Retracted.]")
+    assert not recall.search("Row 4321 is in stock", range(3))

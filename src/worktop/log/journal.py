@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 from worktop.log.records import RunRecord, StateChange
 from worktop.window.history import Entry
 from worktop.wire import Json
-from worktop.wire.message import encode
 
 
 class _ReadOnly(dict[str, Any]):
@@ -27,12 +26,11 @@ class _ReadOnly(dict[str, Any]):
         return dict, (dict(self),)
 
 
-_read_only = json.JSONDecoder(object_hook=_ReadOnly).decode
-
-
-def read_only(message: Json) -> Json:
-    copy: Json = _read_only(encode(message).decode("utf-8", "surrogatepass"))
-    return copy
+def read_only(value: Any) -> Any:
+    """A copy that shares its strings with `value`, so it is small, and quick to compare with it."""
+    if isinstance(value, dict):
+        return _ReadOnly({key: read_only(child) for key, child in value.items()})
+    return list(map(read_only, value)) if isinstance(value, list) else value
 
 
 def change_state(state: Json, change: StateChange) -> None:

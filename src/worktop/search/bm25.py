@@ -46,8 +46,12 @@ class Bm25:
             self.add(text)
 
     def add(self, terms: Sequence[str]) -> None:
-        number = len(self._lengths)
-        self._lengths.append(len(terms))
+        self._lengths.append(0)
+        self.fill(len(self._lengths) - 1, terms)
+
+    def fill(self, number: int, terms: Sequence[str]) -> None:
+        """Give its terms to a text that was added with none."""
+        self._lengths[number] = len(terms)
         for term, count in Counter(terms).items():
             self._postings[term].extend((number, count))
 
@@ -59,11 +63,16 @@ class Bm25:
         lengths = np.array(self._lengths)
         counted = np.zeros(len(lengths), bool)
         counted[slice(None) if among is None else among] = True
-        postings = {term: np.array(self._postings.get(term, ()), int).reshape(-1, 2) for term in query}
-        postings = {term: rows[counted[rows[:, 0]]] for term, rows in postings.items()}
-        scores, total = np.zeros(len(lengths)), int(counted.sum())
-        average = lengths[counted].sum() / max(total, 1)
-        for term, weight in weights({term: len(rows) for term, rows in postings.items()}, total).items():
-            texts, counts = postings[term].T
-            scores[texts] += weight * strength(counts, lengths[texts] / average)
-        return scores
+        # All terms go through numpy together: a call to it costs more than a short posting list does.
+        postings = {term: self._postings.get(term, b"") for term in query}
+        texts, counts = np.frombuffer(b"".join(postings.values()), np.intc).reshape(-1, 2).T
+        owners = np.arange(len(postings)).repeat([len(rows) // 2 for rows in postings.values()])
+        kept = counted.take(texts)
+        texts, counts, owners = texts[kept], counts[kept], owners[kept]
+        if not len(texts):
+            return np.zeros(len(lengths))
+        total, having = int(np.count_nonzero(counted)), np.bincount(owners, minlength=len(postings)).tolist()
+        weight = weights(dict(zip(postings, having, strict=True)), total)
+        firmness = strength(counts.astype(float), lengths.take(texts) / (lengths[counted].sum() / total))
+        each = np.array([weight.get(term, 0.0) for term in postings])[owners] * firmness
+        return np.bincount(texts, each, len(lengths)).astype(float, copy=False)

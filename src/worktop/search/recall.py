@@ -21,6 +21,8 @@ from worktop.search.terms import terms
 CHUNK_SIZE = 200
 READ_PER_SEARCH = 16_000
 """In the units of `size`, roughly tokens."""
+LONGEST_READ = 500_000
+"""Characters. The chunks of a longer message form a queue of their own, which is read in the same way."""
 
 _SOUGHT_TERMS = 8
 _WEAKEST = 0.2  # of the best hit's score
@@ -55,6 +57,7 @@ class Recall:
         self._ranker = ranker
         self._lock = threading.Lock()
         self._unread: dict[int, str] = {}
+        self._put_off: dict[int, tuple[int, str]] = {}  # by chunk number: its key, and its text in lower case
         self._spans: dict[int, range] = {}  # of chunk numbers, by key
         self._texts: list[str] = []
         self._keys = array("q")
@@ -67,6 +70,7 @@ class Recall:
             self._unread[key] = text
             for number in self._spans.pop(key, ()):
                 self._keys[number], self._texts[number] = -1, ""
+                self._put_off.pop(number, None)
 
     def search(self, query: str, keys: Sequence[int], limit: int = 80) -> Results[Recalled]:
         """Chunks of the messages in `keys`, which are in the conversation's order. Empty if none is relevant."""
@@ -86,33 +90,48 @@ class Recall:
             scores = _with_neighbours(own, slots)
             scores[scores < _WEAKEST * scores.max()] = 0
             best = self._ranker.best(query, scores, lambda at: self._texts[numbers[at]], limit, warnings)
-            return Results([self._recalled(int(numbers[at]), score) for at, score in best], warnings)
+            found = numbers[[at for at, _ in best]].tolist()
+            return Results(map(self._recalled, found, [score for _, score in best]), warnings)
 
     def _recalled(self, number: int, score: float) -> Recalled:
-        span = self._spans[self._keys[number]]
-        return Recalled(self._keys[number], number - span.start, len(span), self._texts[number], score)
+        span = self._spans[key := self._keys[number]]
+        return Recalled(key, number - span.start, len(span), self._texts[number], score)
 
     def _read(self, wanted: list[str], keys: Sequence[int]) -> None:
-        queue = list(filter(self._unread.__contains__, keys)) if self._unread else []
+        latest = keys[-len(self._unread) - 1 :]  # as a rule, all that is unread is what was just said
+        queue = list(filter(self._unread.__contains__, keys if self._unread.keys() - latest else latest))
         if sum(len(self._unread[key]) for key in queue) > READ_PER_SEARCH:
-            queue = [*self._promising(wanted, queue), *reversed(queue)]
+            queue = [*self._promising(wanted, queue, [self._unread[key].lower() for key in queue]), *reversed(queue)]
         left: float = READ_PER_SEARCH
         for key in queue:
             if left <= 0:
                 break
-            text = self._unread.pop(key, None)
-            if text is not None:
-                left -= size(text)
-                first = len(self._texts)
-                for chunk in chunks(text, CHUNK_SIZE):
-                    self._texts.append(chunk)
-                    self._keys.append(key)
-                    self._keywords.add(terms(chunk))
-                self._spans[key] = range(first, len(self._texts))
+            if (text := self._unread.pop(key, None)) is not None:
+                left -= self._enter(key, text)
+        if self._put_off:
+            self._read_put_off(wanted)
 
-    def _promising(self, wanted: list[str], queue: list[int]) -> Iterator[int]:
-        """Unread messages that contain the query's words, with their neighbours. A scan costs far less than terms."""
-        texts = [self._unread[key].lower() for key in queue]
+    def _enter(self, key: int, text: str) -> float:
+        """Returns how much it read."""
+        first, at_once = len(self._texts), len(text) <= LONGEST_READ
+        for number, chunk in enumerate(chunks(text, CHUNK_SIZE), first):
+            self._texts.append(chunk)
+            self._keys.append(key if at_once else -1)
+            self._keywords.add(terms(chunk) if at_once else ())
+            if not at_once:
+                self._put_off[number] = key, chunk.lower()
+        self._spans[key] = range(first, len(self._texts))
+        return size(text) if at_once else 0
+
+    def _read_put_off(self, wanted: list[str]) -> None:
+        queue = list(self._put_off)
+        promising = self._promising(wanted, queue, [lowered for _, lowered in self._put_off.values()])
+        for number in list(dict.fromkeys([*promising, *queue]))[: READ_PER_SEARCH // CHUNK_SIZE]:
+            self._keys[number], _ = self._put_off.pop(number)
+            self._keywords.fill(number, terms(self._texts[number]))
+
+    def _promising(self, wanted: list[str], queue: list[int], texts: list[str]) -> Iterator[int]:
+        """Those whose lower-case texts have the query's words, and their neighbours. A scan costs less than terms."""
         promise = np.zeros(len(texts))
         for term in sorted(dict.fromkeys(wanted), key=self._keywords.having)[:_SOUGHT_TERMS]:
             start = term.removesuffix("i").removesuffix("e") if len(term) > 3 else term  # "happi" is not in "happy"
@@ -125,11 +144,13 @@ class Recall:
     def _in_order(self, keys: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of these messages' chunks, and the slot of each in the conversation. Unread ones leave gaps."""
         given, held = np.array(keys), np.array(self._keys)
-        by_key = np.argsort(given, kind="stable")
-        places = by_key[np.searchsorted(given[by_key], held).clip(max=len(given) - 1)]
-        numbers = np.flatnonzero(given[places] == held)
-        numbers = numbers[np.argsort(places[numbers], kind="stable")]
-        return numbers, np.diff(places[numbers], prepend=0).clip(1, _REACH).cumsum()
+        by_key = given.argsort(kind="stable")
+        places = by_key.take(given[by_key].searchsorted(held), mode="clip")
+        (numbers,) = (given[places] == held).nonzero()
+        numbers = numbers[places[numbers].argsort(kind="stable")]
+        steps = places[numbers]
+        steps[1:] -= steps[:-1]
+        return numbers, np.minimum(np.maximum(steps, 1), _REACH).cumsum()
 
 
 def _with_neighbours(own: Floats, slots: np.ndarray) -> Floats:

@@ -108,24 +108,28 @@ def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece],
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
     whole = {piece.at for piece in pieces if piece.text is None and (not piece.form or piece.form.whole)}
     said = "\n".join(piece.text for piece in pieces if piece.text)
-    missing = [passage for passage in found if passage.at not in whole and passage.text not in said]
-    if not missing:
+    outside = [passage for passage in found if passage.at not in whole]
+    best = next((passage for passage in outside if passage.text not in said), None)
+    if best is None:
         return []
     best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
-    lead = missing[0].score / best_shown if best_shown else CLEAR_LEAD
+    lead = best.score / best_shown if best_shown else CLEAR_LEAD
     cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
     framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
     # Where the digest stands for little, it holds most of that already, and only a clear best match is worth adding.
     hidden = min(scene.history_tokens / scene.room / MOSTLY_HIDDEN, 1) ** 2
     deserved = cap * hidden * min((lead - 1) / (CLEAR_LEAD - 1), 1)
-    best_alone = framing + scene.counter.text(missing[0].text) + 2 * LABEL_TOKENS if lead >= CLEAR_LEAD else 0
+    best_alone = framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS if lead >= CLEAR_LEAD else 0
     if lead < CLEAR_LEAD:  # not worth a rewrite
         limit = min(limit, (scene.room - size(pieces)) // 2)
     limit = int(min(limit, cap, max(deserved, best_alone)))
 
     chosen, left = [], limit - framing
-    for passage in missing if left > 0 else ():
-        if (tokens := scene.counter.text(passage.text) + LABEL_TOKENS) <= left:
+    for passage in outside:
+        if left <= LABEL_TOKENS:
+            break
+        tokens = scene.text_tokens(passage.at, passage.text) + LABEL_TOKENS
+        if tokens <= left and passage.text not in said:
             chosen.append(passage)
             left -= tokens
     while chosen:

@@ -20,12 +20,24 @@ _FRAME = re.compile(r'\s+(?:File ".*", line \d|at \S+.*:\d)')
 _DEFINITION = re.compile(r"[\s\d:]*(?:#{1,4} |(?:export |pub |async )*(?:def|class|func|fn|function|interface) )")
 
 
-def excerpt(text: str, limit: int, count: Callable[[str], int], asked: str, original: str) -> str:
-    """`text` within `limit` tokens. `original` says where the whole of it is."""
+Rankings = dict[tuple[str, str], tuple[list[str], list[int | None], list[int]]]
+"""By text and what was asked: its lines, their parents and their order of worth."""
+
+
+def excerpt(
+    text: str, limit: int, count: Callable[[str], int], asked: str, original: str, rankings: Rankings | None = None
+) -> str:
+    """`text` within `limit` tokens. `original` says where the whole of it is.
+
+    A caller that tries several limits passes the same `rankings` each time.
+    """
     if len(text) < 20 * limit and count(text) <= limit:
         return text
-    lines, parents = _lines(text)
-    order = _by_worth(lines, asked)
+    rankings = {} if rankings is None else rankings
+    if (text, asked) not in rankings:
+        lines, parents = _lines(text)
+        rankings[text, asked] = lines, parents, _by_worth(lines, asked)
+    lines, parents, order = rankings[text, asked]
     budget = limit - count(_mark(len(lines), len(lines), original))
     while True:
         chosen = _choose(order, lines, parents, budget, count)

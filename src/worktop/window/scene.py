@@ -1,7 +1,7 @@
 """What a plan is made from (`Scene`), and what it is made of (`Piece`)."""
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -9,6 +9,7 @@ import msgspec
 
 from worktop.settings import Settings, ToolRule
 from worktop.tokens import Counter, Model
+from worktop.window.excerpt import Rankings
 from worktop.window.history import Entry
 from worktop.wire import Call, Form, Wire
 
@@ -76,6 +77,8 @@ class Scene:
     """The name of a tool in the request with which the model can open a handle."""
     summaries: Sequence[Summary] = ()
     """All that the log holds, whichever history they read."""
+    rankings: Rankings = field(default_factory=dict)
+    """Of the texts that this plan has excerpted."""
 
     @cached_property
     def history_tokens(self) -> int:
@@ -86,6 +89,11 @@ class Scene:
         if entry.counted_by != self.counter_name:
             entry.tokens, entry.counted_by = self.counter.message(entry.message.raw), self.counter_name
         return entry.tokens
+
+    def text_tokens(self, at: int, text: str) -> int:
+        """Of a text that the message at `at` holds, or holds in some form."""
+        key = self.counter_name, len(text), hash(text)
+        return self.entries[at].message.derived(key, lambda: self.counter.text(text))
 
     def rule(self, call: Call | None) -> ToolRule:
         return self.settings.tools.get(call.name, _DEFAULT_RULE) if call else _DEFAULT_RULE

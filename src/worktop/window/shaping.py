@@ -15,6 +15,8 @@ from worktop.wire import Call, Form
 WORTH_A_POINTER = 200  # characters
 WORTH_COMPACTING = 80
 POINTER_TOKENS = 20
+HUGE = 1_000_000  # characters
+MOST_COMPACTION = 5  # times
 
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _READS_A_FILE = re.compile(r"(?i)(?:read|view|open|get|show|load)_?\w*file|^(?:read|view|cat)$|editor")
@@ -144,7 +146,7 @@ class Shaper:
                     f"[Identical to the result above that begins “{opening}” ({first[0].handle(first[1])})]",
                     "repeat",
                 )
-            elif scene.settings.compact_json and not _may_be_a_file(call):
+            elif scene.settings.compact_json and not _may_be_a_file(call) and not _is_hopeless(scene, entry, given):
                 text, why = entry.message.derived(("compact", index), lambda: _compact(text, scene)), "compacted"
         if text != given:
             form.results[index] = text
@@ -161,6 +163,11 @@ class Shaper:
 def _outweighs(scene: Scene, text: str) -> bool:
     """Whether a pointer would be shorter. A long rule of dashes is only a few tokens."""
     return scene.counter.text(text[:2000]) > scene.counter.text(text[:60]) + POINTER_TOKENS
+
+
+def _is_hopeless(scene: Scene, entry: Entry, text: str) -> bool:
+    """Whether a result would take seconds to compact, and then be cut all the same."""
+    return len(text) > HUGE and scene.tokens(entry) > MOST_COMPACTION * scene.room
 
 
 def _may_be_a_file(call: Call) -> bool:

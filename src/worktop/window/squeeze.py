@@ -38,7 +38,7 @@ def squeeze(scene: Scene, pieces: list[Piece], limit: int) -> list[Piece]:
 def excerpt_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
     entry = scene.entries[answer.at]
     given = well_formed(entry.view.results[answer.result].text)
-    if scene.counter.text(form.results.get(answer.result, given)) > limit:
+    if scene.text_tokens(answer.at, form.results.get(answer.result, given)) > limit:
         _cut_result(scene, answer, form, limit)
 
 
@@ -72,7 +72,7 @@ def _parts(scene: Scene, pieces: list[Piece]) -> list[_Part]:
     parts = []
     for at, form in forms.items():
         view = scene.entries[at].view
-        parts.append(_Part(at, count(form.text or view.text), partial(_cut_words, scene, at)))
+        parts.append(_Part(at, scene.text_tokens(at, form.text or view.text), partial(_cut_words, scene, at)))
         parts.append(_Part(at, count(form.aside or ""), partial(_cut_aside, scene, at)))
         for index, call in enumerate(view.calls):
             parts.append(_Part(at, count(call.arguments), partial(_cut_arguments, scene, at, index)))
@@ -81,7 +81,7 @@ def _parts(scene: Scene, pieces: list[Piece]) -> list[_Part]:
             text = forms[answer.at].results.get(
                 answer.result, scene.entries[answer.at].view.results[answer.result].text
             )
-            parts.append(_Part(answer.at, count(text), partial(_cut_result, scene, answer)))
+            parts.append(_Part(answer.at, scene.text_tokens(answer.at, text), partial(_cut_result, scene, answer)))
     return [part for part in parts if part.tokens > SMALLEST]
 
 
@@ -116,7 +116,9 @@ def _cut_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
 
 
 def _excerpt(scene: Scene, text: str, handle: str, limit: int, asked: str) -> str:
-    return excerpt(well_formed(text), limit, scene.counter.text, asked, original_at(handle, scene.reader))
+    return excerpt(
+        well_formed(text), limit, scene.counter.text, asked, original_at(handle, scene.reader), scene.rankings
+    )
 
 
 def _asked(scene: Scene, at: int) -> str:
