@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint bench faults
+.PHONY: demo test lint bench bench-quick faults
 
 demo: $(UV)
 	$(RUN) --no-dev worktop replay examples/conversations/flight-support.zh.json --window 4000 --find YS20270109-58316 --html demo.zh.html
@@ -19,12 +19,17 @@ lint: $(UV)
 
 # The peers are laid over .venv for this run only, so they stay out of the lock file and the tests.
 bench: $(UV)
-	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py
+	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py $(QUICK)
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/agent.py
 	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/frameworks.py
 	$(RUN) python benchmarks/inspector.py
-	$(RUN) --with psutil python benchmarks/gateway.py
-	$(RUN) python benchmarks/stores.py
+	$(RUN) --with psutil python benchmarks/gateway.py $(QUICK)
+	$(RUN) python benchmarks/stores.py $(QUICK)
+	$(RUN) --with psutil --with-requirements benchmarks/requirements.txt python benchmarks/shapes.py $(QUICK)
+	$(RUN) python benchmarks/search.py $(QUICK)
+
+bench-quick:
+	$(MAKE) bench QUICK=--quick
 
 # Needs redis-server and postgres on the PATH, as does the benchmark of the stores.
 faults: $(UV)

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
@@ -12,6 +13,9 @@ from statistics import median
 # Set before any peer is imported.
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", OTEL_SDK_DISABLED="true")
 os.environ.update(PYDANTIC_AI_NO_BANNER="1")
+
+QUICK = "--quick" in sys.argv
+"""Fewer rounds, and less of whatever takes minutes."""
 
 SYSTEM = "You are the support agent of an online shop. Answer from the tools' results."
 GOODS = ("kettle", "desk lamp", "rain jacket", "keyboard", "保温杯", "双肩包", "台灯", "跑鞋")

@@ -1,6 +1,7 @@
 """The engine's speed and size on generated conversations, with the SQLite store. Run it with `make bench`."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from common import SYSTEM, conversation, medians, print_figure, print_heading, print_machine, timed
+from common import QUICK, SYSTEM, conversation, medians, print_figure, print_heading, print_machine, timed
 from langchain_peer import REPLY, LangChainSession
 
 from worktop import Engine, Report
@@ -94,9 +95,10 @@ def timed_rewrite(client: Client, **options: object) -> float:
     return took
 
 
-def in_fresh_engine(folder: Path, history: list[dict]) -> float:
+def in_fresh_engine(folder: Path, history: list[dict], other_messages: int) -> float:
+    """Any other session loads the vocabulary and the prices. A long one also loads what search needs."""
     client = Client(folder)
-    client.engine.fit({"model": MODEL, "input": "Load the vocabulary and the prices."}, session="another")
+    client.engine.fit({"model": MODEL, "messages": list(islice(conversation(0), other_messages))}, session="another")
     client.history = history
     return timed_rewrite(client)
 
@@ -104,12 +106,12 @@ def in_fresh_engine(folder: Path, history: list[dict]) -> float:
 def rewrite(scratch: Path) -> None:
     seeds = count(1)  # a new conversation each time, so that nothing cached by text is met again
 
-    def fresh() -> float:
+    def fresh(other_messages: int) -> float:
         seed = next(seeds)
         client = served(scratch, seed, calls=next_large_rewrite(scratch, seed)[0] - 1)
         client.engine.close()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            return process.submit(in_fresh_engine, client.folder, client.history).result()
+            return process.submit(in_fresh_engine, client.folder, client.history, other_messages).result()
 
     def never_digested() -> float:
         client = Client(Path(mkdtemp(dir=scratch)), working_size=0)
@@ -122,9 +124,10 @@ def rewrite(scratch: Path) -> None:
         {
             "the engine that served it, and rewrote it before": lambda: next_large_rewrite(scratch, next(seeds))[1],
             "the engine that served it, rewriting it for the first time": never_digested,
-            "a fresh process, which must read it from the store": fresh,
+            "a fresh process, which must read it from the store": lambda: fresh(1),
+            "a process that has served another long session": lambda: fresh(LONG_HISTORY + 1),
         },
-        rounds=5,
+        rounds=3 if QUICK else 5,
     )
     print_heading(f"A rewrite of a stored session of {LARGE_SESSION:,} tokens or a little more")
     for name, milliseconds in took.items():
@@ -142,10 +145,13 @@ def storage(scratch: Path) -> None:
         print_figure(name, stored / own, "x", most=3)
 
 
-def start_up() -> None:
+def start_up(scratch: Path) -> None:
+    # With bytecode, as an installed package has it. Only the first round compiles.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+
     def in_new_process(setup: str, code: str) -> float:
         script = f"import time; {setup}; t = time.perf_counter(); {code}; print((time.perf_counter() - t) * 1000)"
-        return float(subprocess.check_output([sys.executable, "-c", script]))
+        return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
     first_fit = f"worktop.Engine(store='memory://').fit({{'model': '{MODEL}', 'input': 'Hello'}})"
     took = medians(
@@ -166,4 +172,4 @@ if __name__ == "__main__":
         one_turn(Path(folder))
         rewrite(Path(folder))
         storage(Path(folder))
-    start_up()
+        start_up(Path(folder))

@@ -17,7 +17,7 @@ from statistics import mean, median
 
 import aiohttp
 import proxies
-from common import SYSTEM, conversation, print_figure, print_heading, print_machine
+from common import QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine
 from proxies import KEY, MODEL, Running
 from upstream import STREAM_EVENTS, STREAMS
 
@@ -28,7 +28,7 @@ ORDER = {"type": "object", "properties": {"order": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "get_order", "parameters": ORDER}}]
 SIZES = {100: (300, 0.25), 10_000: (200, 0.25), 100_000: (60, 0.5)}  # tokens: requests, and the target share
 WARM_UP = 10
-CONVERSATIONS = 10_000
+CONVERSATIONS = 2_000 if QUICK else 10_000
 
 
 def request(messages: list[dict], **fields) -> dict:
@@ -125,7 +125,7 @@ def main() -> None:
         url = f"http://127.0.0.1:{servers['direct'].port}"
         servers |= {name: stack.enter_context(getattr(proxies, name)(folder, url)) for name in names}
         for tokens, (requests, share) in SIZES.items():
-            compare(servers, tokens, requests, share)
+            compare(servers, tokens, requests // 3 if QUICK else requests, share)
         memory(servers["worktop"])
         asyncio.run(streams(servers["worktop"], servers["direct"]))
 

@@ -42,9 +42,9 @@ def upstream(folder: Path):
     return _started("upstream", folder, [*command, "--lifespan=off", "--no-access-log", "--timeout-keep-alive=600"])
 
 
-def worktop(folder: Path, url: str):
-    """With its defaults, so every call is stored in a SQLite file and logged."""
-    return _started("worktop", folder, [sys.executable, "-m", "worktop.cli", "serve", "--upstream", url])
+def worktop(folder: Path, url: str, **settings: str):
+    """By default, every call is stored in a SQLite file and logged."""
+    return _started("worktop", folder, [sys.executable, "-m", "worktop.cli", "serve", "--upstream", url], settings)
 
 
 def litellm(folder: Path, url: str):

@@ -104,7 +104,9 @@ def tools():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--passages", type=int, default=100_000)
-    passages = parser.parse_args().passages
+    parser.add_argument("--quick", action="store_true", help="A fifth of the passages.")
+    options = parser.parse_args()
+    passages = options.passages // 5 if options.quick else options.passages
     history = [text(25) for _ in range(10_000)]
     cases = [
         ("recall, 10,000 messages", 5, lambda: medians(recaller(history), history)),

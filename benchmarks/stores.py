@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from common import GOODS, SYSTEM, conversation, print_figure, print_heading, print_machine, timed
+from common import GOODS, QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine, timed
 
 from worktop import Engine
 from worktop.stores import open_store
@@ -85,7 +85,7 @@ def cold(urls: dict[str, str]) -> None:
             call(source, history[:end])
         for kind, length in ("a user's message", LONG_SESSION + 1), ("a tool's result", LONG_SESSION + 3):
             (served,) = source.store.contents()
-            rounds = [[in_new_worker(url, served, length) for url in urls.values()] for _ in range(3)]
+            rounds = [[in_new_worker(url, served, length) for url in urls.values()] for _ in range(1 if QUICK else 3)]
             print_heading(f"A worker's first call on a session of {LONG_SESSION:,} messages, ending in {kind}")
             for name, taken in zip(urls, zip(*rounds, strict=True), strict=True):
                 print_figure(name, median(elapsed for elapsed, _ in taken), "ms", most=100)
