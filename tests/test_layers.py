@@ -1,0 +1,34 @@
+"""Imports point down the table of packages in docs/architecture.md."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src/worktop"
+
+
+def rows():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    table = page.partition("| In `src/worktop/` |")[2].partition("\n\n")[0]
+    cells = [line.split("|")[1] for line in table.splitlines()[2:]]
+    return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)(?:/|\.py)`", cell)}
+
+
+def imported(node):
+    """The parts of worktop that a module imports when it runs."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.ImportFrom) and node.module.startswith("worktop"):
+        yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
+    for child in ast.iter_child_nodes(node):
+        yield from imported(child)
+
+
+def test_imports_point_down():
+    row, upward = rows(), []
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        assert own in row, f"{own} has no row in docs/architecture.md"
+        upward += [(path, name) for name in imported(ast.parse(path.read_bytes())) if row[name] < row[own]]
+    assert upward == []
