@@ -210,6 +210,14 @@ def test_reported_usage_corrects_the_count(api, engine):
     assert fitted.report.tokens == pytest.approx(real(fitted.request), rel=0.03) and fitted.report.layers["digest"]
 
 
+def test_misses_that_cancel_out_still_widen_the_margin(engine):
+    talk = Conversation(model="gpt-4o").user("Go.").chat(6)
+    exact = engine.send(talk).report.margin
+    for factor in (1.1, 0.95):  # the later weighs double
+        engine.send(talk).observe(round(count_tokens(talk.request()) * factor))
+    assert engine.send(talk).report.margin > 4 * exact
+
+
 @pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": 0}, {"prompt_tokens": 10**7}, {"prompt_tokens": "9"}])
 def test_senseless_usage_is_ignored(engine, usage):
     talk = Conversation().user("Go.")

@@ -13,6 +13,7 @@ CALIBRATED_ERROR = 0.03
 PRIOR_TOKENS = 200
 """Taken as counted exactly: a tiny request says more about overhead than about the vocabulary."""
 SETTLED_TOKENS = 2_000
+MISS_FADING = 0.75  # with each call
 WIDEST_MISS = 3
 """Times our count. Past that, the provider counted something that was not in the request."""
 
@@ -44,6 +45,8 @@ class Calibration(NamedTuple):
 
     counted: int = 0
     reported: int = 0
+    missed: float = 0.0
+    """The widest recent gap between the two, as a share. Gaps in both directions cancel out in `scale`."""
 
     @property
     def scale(self) -> float:
@@ -56,7 +59,8 @@ class Calibration(NamedTuple):
     def after(self, counted: int, reported: int) -> "Calibration":
         if not counted / WIDEST_MISS < reported < counted * WIDEST_MISS:
             return self
-        return Calibration(self.counted // 2 + counted, self.reported // 2 + reported)
+        missed = max(abs(reported - counted) / (counted + PRIOR_TOKENS), self.missed * MISS_FADING)
+        return Calibration(self.counted // 2 + counted, self.reported // 2 + reported, round(missed, 3))
 
 
 def budget(
@@ -73,5 +77,6 @@ def budget(
         raise DoesNotFit("the reply", reserve, window, "Lower the request's output limit or reserve, or raise window.")
     reserve = max(reserve, window - (model.max_input or window))
     error = min(error, CALIBRATED_ERROR) if known.settled else error
-    error = max(error, min(abs(known.scale - 1), CALIBRATED_ERROR))  # a count that needs correcting is not exact
+    inexact = max(abs(known.scale - 1), known.missed)  # a count that needs correcting is not exact
+    error = max(error, min(inexact, CALIBRATED_ERROR))
     return Budget(window, reserve, round((window - reserve) * error / (1 + error)), known.scale)
