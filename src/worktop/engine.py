@@ -83,7 +83,7 @@ class Engine:
             self._summarizer = summaries.Summarizer(summarizer, self.settings, self._logs, clock)
         framer = Framer(self._services)
         self._fitter = Fitter(self._logs, self._services, framer, clock, self._summarizer)
-        self.internals = Internals(self._logs, self._expiry, framer, clock)
+        self.internals = Internals(self._logs, self._expiry, framer, clock, summarizes=bool(summarizer))
 
     @property
     def knowledge(self) -> Knowledge:

@@ -17,8 +17,11 @@ from worktop.wire.base import expect
 
 
 class Internals:
-    def __init__(self, logs: Logs, expiry: Expiry, framer: Framer, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, logs: Logs, expiry: Expiry, framer: Framer, clock: Callable[[], float], *, summarizes: bool
+    ) -> None:
         self._logs, self._expiry, self._framer, self._clock = logs, expiry, framer, clock
+        self.summarizes = summarizes
         self.rounds = Rounds(logs, clock)
         """The calls and results that a gateway keeps from its clients."""
 

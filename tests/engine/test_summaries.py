@@ -388,3 +388,14 @@ worktop.Engine(store="memory://", summarize_every=1, summarizer=lambda _: asked.
 assert asked.wait(10)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+def test_an_agent_pays_for_its_summaries(engines):
+    engine, model = engines(summarizer=Scribe()), ScriptedModel(default="Noted.", price=(1, 0))
+    agent, talk, summarised = Agent(model, engine=engine), opening(), 0
+    for _ in range(12):
+        assert engine.wait_for_summaries(20)
+        result = agent.run_sync(talk.prose(200), session="s")
+        summarised += (units := result.reports[0].summary_cost_units)
+        assert result.usage.cost == pytest.approx((result.usage.input_tokens + units) / 1e6)
+    assert summarised

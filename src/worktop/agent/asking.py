@@ -11,7 +11,7 @@ from worktop.agent.calls import Middleware, ModelCall
 from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
-from worktop.agent.usage import spent_on
+from worktop.agent.usage import spent_on, spent_on_summaries
 from worktop.log.turn import Turn
 from worktop.wire import Json
 
@@ -71,6 +71,8 @@ class Asking:
             instructions=call.instructions,
             window=call.window or model.window or (None if run.engine.settings.window else model.assumed_window),
         )
+        if run.engine.internals.summarizes:  # otherwise no report need be made
+            run.spend(spent_on_summaries(model, fitted.report))
         if model.api == "anthropic":
             fitted.request.setdefault("max_tokens", max(fitted.report.reserve, 1))
         self.reset()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from worktop import tokens
 from worktop.agent.models import Model, Reply
+from worktop.report import Report
 
 NANO = 10**9
 
@@ -46,3 +47,9 @@ def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[st
     input_price, output_price = prices(model) or (0, 0)
     cost = round((units * input_price + written * output_price) * NANO)
     return {"model_calls": 1, "input_tokens": read, "output_tokens": written, "nanodollars": cost}
+
+
+def spent_on_summaries(model: Model, report: Report) -> Mapping[str, int]:
+    """The cost of the summariser's work since the session's last call."""
+    price = report.price or (prices(model) or (0, 0))[0]
+    return {"nanodollars": round(report.summary_cost_units * price * NANO)}
