@@ -127,7 +127,7 @@ class Settings(_Section, frozen=True):
     working_size: Count | Literal["auto"] | None = "auto"
     """Past this many tokens of history, a rewrite happens when it pays. None or 0 turns that off.
 
-    "auto" starts at 11,000 and grows with the conversation to 30,000.
+    "auto" starts at 10,800 and grows with the conversation to 30,000.
     """
     keep_turns: Positive | None = None
     """The latest user turns that a rewrite keeps whole, room permitting. Default: by size."""

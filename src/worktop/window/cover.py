@@ -21,7 +21,7 @@ OPENING = 0.2
 """A conversation opens by settling who and what it is about, so its start counts somewhat as if it were recent."""
 TOPICAL = 2.5
 """What a line gains by also holding a name that is being worked on, such as a function's."""
-WORTH_OF_WORDS = {"user": 1.0, "assistant": 0.6, "call": 0.5, "result": 0.05}
+WORTH_OF_WORDS = {"user": 1.0, "assistant": 0.8, "call": 0.5, "result": 0.05}
 """Of a line's wording apart from its facts, against one fact in 20 tokens."""
 LONGEST_CALL = 80  # characters: a call up to this long is always quoted with its result
 LABEL_TOKENS = 3

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from worktop.window.scene import Scene
 
-LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 11_000, 30_000
-WORKING_SIZE_GROWTH = 0.19  # for each token of the conversation
+LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 10_800, 30_000
+WORKING_SIZE_GROWTH = 0.18  # for each token of the conversation
 
 # Shares of history's space.
 FRESH_DIGEST, SEQUEL, HEADROOM = 0.29, 0.23, 0.15
-FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY = 0.25, 0.45
-RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.18, 0.25, 0.04
+FRESH_DIGEST_WHEN_ROOMY, DIGESTS_WHEN_ROOMY = 0.28, 0.45
+RECENT_WHEN_ROOMY, RECENT_WHEN_ASKED, RECENT_IN_A_LOOP = 0.17, 0.23, 0.04
 
 
 class Depth(NamedTuple):
