@@ -73,6 +73,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
             cost = f"${self.cost:.4f} (everything: ${self.full_cost:.4f})"
         else:
             cost = f"{self.cost_units:,.0f} uncached tokens (everything: {self.full_cost_units:,.0f})"
+        alike: dict[tuple[str, str], list[str]] = {}
+        for change in self.changes:
+            alike.setdefault((change.action, change.why), []).append(change.subject)
         lines = [
             f"call {self.call}: {self.tokens:,} of {self.window:,} tokens, from {self.full_tokens:,} "
             f"(reserve {self.reserve:,}, margin {self.margin:,})",
@@ -83,7 +86,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
             *([f"summariser: {self.summary_tokens:,} tokens, in the cost"] if self.summary_tokens else []),
             *([f"rewrite: {self.rewrite}"] if self.rewrite else []),
             f"kept: {self.kept} messages",
-            *(f"{change.action}: {change.subject} ({change.why})" for change in self.changes),
+            *(f"{action}: {', '.join(subjects)} ({why})" for (action, why), subjects in alike.items()),
             *self.remarks,
         ]
         return "\n  ".join(lines)

@@ -50,6 +50,13 @@ def test_the_latest_version_of_a_statement_comes_last(fit):
     assert shown.rfind("1850 euros") < shown.index("The budget is 2400 euros.")
 
 
+def test_a_request_that_keeps_coming_does_not_fill_the_digest(fit):
+    talk = Conversation().user("Hello.")
+    for _ in range(200):
+        talk.reply(talk.prose(20)).user("Always check flight CA1831 again.")
+    assert 1 <= "".join(digests(fit(talk))).count("CA1831") <= 6
+
+
 def test_a_chinese_conversation_gets_a_chinese_digest(fit):
     talk = Conversation().user("你好。")
     for at in range(150):

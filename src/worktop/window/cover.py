@@ -73,7 +73,8 @@ class Cover:
                     pasted = len(source.text.lines) ** 0.5
                     ranked.append((stated / (line.tokens + 10) / seen[kind] / pasted, (source, at)))
         for _, (source, at) in sorted(ranked, key=lambda pair: -pair[0])[:limit]:
-            if self.tokens + source.text.lines[at].tokens <= limit and self._is_new(source.text.lines[at]):
+            line = source.text.lines[at]
+            if self.tokens + line.tokens <= limit and self._wording[line.text] and self._is_new(line):
                 self._add([(source, at)], limit)
 
     def add_best(self, sources: Sequence[Source], limit: int) -> None:

@@ -24,14 +24,14 @@ class Wording(NamedTuple):
 
 
 ENGLISH = Wording(
-    "[Excerpts from earlier messages {span}. Later lines override earlier ones.{reader}]",
+    "[Excerpts from earlier messages {span}. Higher numbers override lower.{reader}]",
     "[More excerpts, from {span}]",
     " {tool} opens any #handle.",
     "The user said:",
     "(since replaced)",
 )
 CHINESE = Wording(
-    "[较早消息 {span} 的摘录，前后不一致时以后者为准。{reader}]",
+    "[较早消息 {span} 的摘录，前后不一致时以编号大的为准。{reader}]",
     "[更多摘录，出自 {span}]",
     "可用 {tool} 按 #编号 查看原文。",
     "用户说过：",

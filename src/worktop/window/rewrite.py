@@ -152,7 +152,10 @@ def _share(scene: Scene, wanted: dict[Essential, list[Piece]], room: int, newest
     limits = {one.span: size(squeeze(scene, pieces, 0)) for one, pieces in wanted.items()}
     if (left := room - sum(limits.values())) < 0:
         worst = max(wanted, key=lambda one: limits[one.span])
-        remedy = "Raise window or lower reserve; attachments, calls and results set never to shrink cannot be cut."
+        remedy = (
+            f"The system prompt and tools take {scene.fixed_tokens:,}. Raise window or lower reserve; "
+            "attachments, calls and results set never to shrink cannot be cut."
+        )
         raise DoesNotFit(worst.name, limits[worst.span], left + limits[worst.span], remedy)
 
     def grant(span: range, tokens: int) -> int:
