@@ -6,7 +6,7 @@ import jwt
 import pytest
 
 from server.harness import PATHS, http, post, raw_upstream
-from support import CHAT, CLAUDE, RESPONSES
+from support import CHAT, CLAUDE, RESPONSES, Failure
 
 HELLO = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -39,3 +39,10 @@ def test_a_refused_key_leaves_nothing_and_erases_nothing(gateways, headers):
             post(gateway, CHAT, HELLO | {"messages": HELLO["messages"] * (len(stored) + 1)}, **headers)
             stored.append(len(gateway.engine.store.sessions(None, None)))
         assert stored == [0, 0, 1, 1]
+
+
+def test_one_users_overflow_does_not_shrink_anothers_window(gateways, provider):
+    gateway = gateways(access={"jwt_secret": "s" * 32}, gateway={"upstream_key": "held"})
+    ann, bob = (jwt.encode({"sub": user, "exp": time.time() + 100}, "s" * 32) for user in ("ann", "bob"))
+    provider.script.append(Failure(400, "Invalid value: 'maximum context length is 5'", "invalid_value"))
+    assert [post(gateway, CHAT, HELLO, key=token).status_code for token in (ann, bob)] == [400, 200]

@@ -63,7 +63,7 @@ class Relay:
             if account.identity and (holder := wire.held_by_provider(request)):  # it could be another user's
                 raise Refusal(403, f"{holder} is closed while users share the provider's account. Send the history.")
             account.model, account.owner = request.get("model") or "", self._caller.key()
-            window = await self._services.windows.of(account.model, account.owner.tenant, self._scope)
+            window = await self._services.windows.of(account.model, account.owner, self._scope)
             turn = Turn(engine, self._caller, wire, request, body, window)
             sent = await self._on_thread(turn.first)
         except WorktopError as error:
@@ -83,7 +83,7 @@ class Relay:
             response, body = await self._traced_round(turn, sent)
             refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
             if refused and (overflow := overflow_in(refused)):
-                learn = partial(self._services.windows.learn, account.model, self._caller.key().tenant)
+                learn = partial(self._services.windows.learn, account.model, self._caller.key())
                 if smaller := await self._on_thread(turn.after_overflow, overflow, learn):
                     account.remarks.append("The provider refused the request as too long, so it was fitted again.")
                     sent = smaller

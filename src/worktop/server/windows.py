@@ -9,6 +9,7 @@ from starlette.types import Scope
 
 from worktop.cache import Cache
 from worktop.server.upstream import FAILURES, Upstream
+from worktop.stores import Key
 from worktop.tokens import model_facts
 from worktop.wire.events import loads
 from worktop.wire.replies.base import MALFORMED
@@ -28,23 +29,23 @@ class _Learnt(NamedTuple):
 
 
 class Windows:
-    """What is learnt holds for one caller, since accounts differ and a request can provoke an overflow."""
+    """What is learnt holds for one credential and user, since accounts differ and a request can provoke an overflow."""
 
     def __init__(self, upstream: Upstream, fixed: int | None) -> None:
         self._upstream, self._fixed = upstream, fixed
-        self._learnt = Cache[tuple[str, str], _Learnt](4096)
+        self._learnt = Cache[tuple[str, str, str], _Learnt](4096)
 
-    async def of(self, model: str, tenant: str, scope: Scope) -> int:
-        if (learnt := self._learnt.get((tenant, model))) and time.monotonic() < learnt.until:
+    async def of(self, model: str, owner: Key, scope: Scope) -> int:
+        if (learnt := self._learnt.get((*owner[:2], model))) and time.monotonic() < learnt.until:
             return learnt.window
         if window := self._fixed or model_facts(model).window:
             return window
         window = await self._ask(model, scope) or UNKNOWN
-        self.learn(model, tenant, window)
+        self.learn(model, owner, window)
         return window
 
-    def learn(self, model: str, tenant: str, window: int) -> None:
-        self._learnt.put((tenant, model), _Learnt(window, time.monotonic() + TRUSTED_SECONDS))
+    def learn(self, model: str, owner: Key, window: int) -> None:
+        self._learnt.put((*owner[:2], model), _Learnt(window, time.monotonic() + TRUSTED_SECONDS))
 
     async def _ask(self, model: str, scope: Scope) -> int | None:
         with anyio.move_on_after(ASKING_SECONDS), suppress(*FAILURES, *MALFORMED):
