@@ -25,9 +25,9 @@ from worktop.selection.services import Services
 from worktop.session import Session
 from worktop.settings import load_settings, seconds
 from worktop.stores import Index, Store, index_at, open_index, open_store
+from worktop.text import well_formed
 from worktop.wire import Json, wire_for
 from worktop.wire.base import expect
-from worktop.wire.message import encodable
 
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
@@ -116,7 +116,7 @@ class Engine:
         """
         wire = wire_for(request, api)
         model = expect(request.get("model") or "", str, "model")
-        if not encodable(model):
+        if well_formed(model) != model:
             raise InvalidInput("model: the name holds a lone surrogate.")
         if window is not None and (type(window) is not int or window < 1):
             raise InvalidInput(f"window: expected a number of tokens above 0, got {window!r}.")

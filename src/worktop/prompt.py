@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from worktop.errors import InvalidInput
-from worktop.window.text import is_chinese
+from worktop.text import is_chinese
 
 _ENGLISH = ("Role", "Goal", "Constraints", "Output format")
 _CHINESE = ("角色", "目标", "约束", "输出格式")

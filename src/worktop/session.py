@@ -15,8 +15,8 @@ from worktop.log.logs import UNNAMED, Logs
 from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, decode
 from worktop.report import Report, report_of
 from worktop.stores import Cursor, Key
+from worktop.text import well_formed
 from worktop.window.history import Entry
-from worktop.window.text import well_formed
 from worktop.wire import WIRES, Json, Message, View
 from worktop.wire.base import expect
 

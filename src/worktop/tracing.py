@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from worktop import tokens
 from worktop.errors import InvalidInput
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 from worktop.wire import Json, View, Wire, content
 from worktop.wire.base import OUTPUT_LIMITS
 

@@ -12,7 +12,7 @@ from worktop.agent.run import Approval, Decision, Event, Run, RunView
 from worktop.agent.tools import Tool, ToolError, logger, no_such_tool, one_line, text_of
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.turn import Turn
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 from worktop.wire import Call, Result
 from worktop.wire.message import encode
 

@@ -17,7 +17,7 @@ from worktop.evaluation.measures import Facts, Step, usefulness
 from worktop.evaluation.suite import Case, Configuration, ExpectedCall, Suite, Turn, listed
 from worktop.evaluation.targets import agent_from, load_target
 from worktop.evaluation.trials import NO_LIMIT, Trial, TrialEngine
-from worktop.window.text import clip, fenced
+from worktop.text import clip, fenced
 from worktop.wire import WIRES, Json
 
 SESSION = "eval"

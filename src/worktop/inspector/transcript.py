@@ -14,9 +14,9 @@ from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.report import LAYERS, Change
 from worktop.stores import Cursor, Key
+from worktop.text import clip
 from worktop.tokens import model_facts
 from worktop.window.history import Entry
-from worktop.window.text import clip
 from worktop.wire import WIRES, Json, Wire, tool_name
 
 T = TypeVar("T", bound=Hashable)

@@ -10,7 +10,7 @@ import msgspec
 from worktop.errors import InvalidInput
 from worktop.search.chunks import chunks, sections
 from worktop.search.ranker import digest
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 PASSAGE_SIZE = 450
 

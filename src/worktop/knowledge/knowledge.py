@@ -20,7 +20,7 @@ from worktop.search.guard import Guard, Model, Results, Unavailable, falling_bac
 from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest
 from worktop.search.terms import terms
 from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 CACHE_SECONDS = 60
 _CACHED_QUERIES = 256

@@ -37,8 +37,7 @@ def _pin_is_missing(log: Log, base: Branch) -> bool:
     pinned = log.pins.intersection(record.number for record in log.amendments[base.amendments :])
     if not pinned:
         return False
-    whole = (p for p in base.pieces if p.text is None and (p.form is None or p.form.whole))
-    return bool(pinned.difference(base.entries[piece.at].number for piece in whole))
+    return bool(pinned.difference(base.entries[piece.at].number for piece in base.pieces if piece.whole))
 
 
 def _reframed(before: Frame, after: Frame) -> str | None:

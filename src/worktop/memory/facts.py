@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 
 from worktop.errors import InvalidInput, LimitExceeded
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 Scope = Literal["organisation", "user", "workflow", "session"]
 Topic = tuple[str, str]

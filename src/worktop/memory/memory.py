@@ -22,7 +22,7 @@ from worktop.search.guard import Model, Results
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
 from worktop.stores.index import Glance, Index
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 MOST_STANDING = 10
 

@@ -6,7 +6,7 @@ from worktop import tracing
 from worktop.errors import SettingsError
 from worktop.search.endpoints import client_for, endpoint_in
 from worktop.search.guard import Model, Unavailable, without_reasoning
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 from worktop.wire import WIRES
 
 

@@ -11,7 +11,7 @@ from worktop.search.bm25 import Floats
 from worktop.search.guard import Guard, Unavailable, falling_back
 from worktop.search.models import Embed, Embedder, Rerank, embedder_from, reranker_from
 from worktop.stores.index import Index
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 CANDIDATES = 15
 """How many of the best a reranker sees."""

@@ -11,10 +11,10 @@ from worktop.log.log import Log
 from worktop.selection.recall import Passage, is_partial, recall_note, search
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
+from worktop.text import clip, fenced, well_formed
 from worktop.window.history import latest_request
 from worktop.window.plan import Prior
 from worktop.window.scene import Piece, Ref, Scene, size
-from worktop.window.text import clip, fenced, well_formed
 
 if TYPE_CHECKING:
     from worktop.knowledge import Hit

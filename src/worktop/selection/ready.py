@@ -16,8 +16,8 @@ from worktop.selection.services import Services
 from worktop.selection.tools import FIND_TOOLS, RECALL, Toolbox
 from worktop.session import Session
 from worktop.stores import Key
+from worktop.text import fenced, well_formed
 from worktop.window.history import Entry, latest_request
-from worktop.window.text import fenced, well_formed
 from worktop.wire import Json, Wire
 
 NAMES = ("recall", "find_tools", "remember", "forget")

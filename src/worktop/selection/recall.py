@@ -11,9 +11,9 @@ from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
+from worktop.text import fenced, well_formed
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Ref, Scene, size
-from worktop.window.text import fenced, well_formed
 from worktop.wire import Message
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def is_partial(pieces: Sequence[Piece]) -> bool:
 
 def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece], limit: int) -> list[Piece]:
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
-    whole = {piece.at for piece in pieces if piece.text is None and (not piece.form or piece.form.whole)}
+    whole = {piece.at for piece in pieces if piece.whole}
     said = "\n".join(piece.text for piece in pieces if piece.text)
     outside = [passage for passage in found if passage.at not in whole]
     best = next((passage for passage in outside if passage.text not in said), None)

@@ -20,7 +20,7 @@ from worktop.errors import DoesNotFit, InvalidInput, NotFound, SessionBusy, Stor
 from worktop.server.asgi import Refusal
 from worktop.server.guard import Guard, credential
 from worktop.server.identity import Identity, Verifier
-from worktop.window.text import well_formed
+from worktop.text import well_formed
 
 _SESSION_ID = re.compile(r"s_[0-9a-f]{32}")
 _STATUSES = {NotFound: 404, SessionBusy: 409, DoesNotFit: 413, InvalidInput: 400}

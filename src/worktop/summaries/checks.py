@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from worktop.search.guard import without_reasoning
 from worktop.search.terms import terms
+from worktop.text import well_formed
 from worktop.window.summary import CHINESE_HEADINGS, DONE, HEADINGS, OPEN, PREFERENCES, Sections
-from worktop.window.text import well_formed
 
 LONGEST_ANSWER = 50_000  # characters
 FEWEST_HEADINGS = 3

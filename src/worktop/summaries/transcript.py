@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from worktop.settings import ToolRule
+from worktop.text import clip, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Entry, exchanges, pair
 from worktop.window.lines import segments
-from worktop.window.text import call_label, clip, well_formed
+from worktop.window.text import call_label
 from worktop.wire import Call
 
 MOST_PARTS = 16

@@ -9,8 +9,8 @@ from worktop.search.chat import BadReply, Reply
 from worktop.search.guard import Guard, Model, Unavailable
 from worktop.summaries import checks
 from worktop.summaries.transcript import Said
+from worktop.text import fenced
 from worktop.window.summary import DONE, HEADINGS, PREFERENCES, Sections, shortened, written
-from worktop.window.text import fenced
 
 MOST_CALLS = 8
 """In flight, counting those that were given up on and have yet to return."""

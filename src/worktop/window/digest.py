@@ -6,11 +6,11 @@ It is always drawn from the log, never from an earlier digest, so it does not de
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
+from worktop.text import fenced, is_chinese
 from worktop.window.cover import Cover, Pick
 from worktop.window.lines import facts
 from worktop.window.scene import Piece, Scene
 from worktop.window.sources import Source, sources_of
-from worktop.window.text import fenced, is_chinese
 
 LATEST_TURNS_SHARE, USER_FACTS_SHARE = 0.8, 0.3
 
@@ -47,7 +47,7 @@ def digest(
     It takes about `limit` tokens, and up to `most` where the user's latest words need them.
     """
     entries, earlier = scene.entries, "\n".join(piece.text for piece in shown if piece.text)
-    present = {piece.at: not piece.form or piece.form.whole for piece in shown if piece.text is None}
+    present = {piece.at: piece.whole for piece in shown if piece.text is None}
     gone = [at for at in range(cut) if at not in present]
     span = f"{entries[gone[0]].handle()}-{entries[gone[-1]].handle()}"
     wording = CHINESE if is_chinese(" ".join(e.view.text[:200] for e in entries[-200:] if e.asks)) else ENGLISH

@@ -8,8 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from worktop.text import well_formed
 from worktop.window.lines import facts, segments, template, words
-from worktop.window.text import well_formed
 from worktop.window.unwrap import readable
 
 GAP_TOKENS = 5

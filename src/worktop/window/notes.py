@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from worktop.settings import seconds
+from worktop.text import fenced, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import end_of_turns, exchange_at, pair
 from worktop.window.scene import Piece, Ref, Scene
-from worktop.window.text import call_label, fenced, well_formed
+from worktop.window.text import call_label
 
 SHORTEST_NOTE = 50  # tokens
 

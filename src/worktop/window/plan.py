@@ -207,7 +207,7 @@ def _still_serves(scene: Scene, prior: Prior, pieces: list[Piece], start: int) -
         return False
     if any(piece.at >= start for piece in prior.pieces if piece.layer in ("digest", "pinned")):
         return False
-    whole = {piece.at for piece in pieces if piece.text is None and (piece.form is None or piece.form.whole)}
+    whole = {piece.at for piece in pieces if piece.whole}
     needed = (latest_request(scene.entries), end_of_turns(scene.entries) - 1)
     return all(at is None or not 0 <= at < start or at in whole for at in needed)
 

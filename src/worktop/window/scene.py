@@ -42,6 +42,11 @@ class Piece(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The places of the messages that a text draws on."""
     refs: tuple[Ref, ...] = ()
 
+    @property
+    def whole(self) -> bool:
+        """Whether this is a message of the history that still says all that it said."""
+        return self.text is None and (self.form is None or self.form.whole)
+
 
 class Summary(msgspec.Struct, array_like=True, omit_defaults=True):
     """What a model wrote of the messages before `stop`; or, of a long paste, only of the last of them."""

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Set
 from itertools import takewhile
 
+from worktop.text import clip, fenced, well_formed
 from worktop.window.depth import working_size
 from worktop.window.history import Answer, Entry, pair
 from worktop.window.scene import Piece, Scene
 from worktop.window.squeeze import excerpt_result
-from worktop.window.text import call_label, clip, fenced, original_at, well_formed, without_floods
+from worktop.window.text import call_label, original_at, without_floods
 from worktop.window.unwrap import readable
 from worktop.wire import Call, Form
 
@@ -75,7 +76,7 @@ class Shaper:
                 view = entry.message.view
                 for index, call in enumerate(view.calls):
                     self._ids.add(form.ids.get(index, call.id) if form else call.id)
-                if view.results and (form is None or form.whole):
+                if view.results and piece.whole:
                     for index, result in enumerate(view.results):
                         self._results.setdefault(result.text, (entry, index))
         self._unread.clear()

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from worktop.text import well_formed
 from worktop.window.history import Answer, Entry, exchanges_before, pair
 from worktop.window.lines import facts, segments
 from worktop.window.records import Row
 from worktop.window.scene import Scene
-from worktop.window.text import well_formed
 from worktop.window.unwrap import unwrapped
 
 SHORTEST_LINE = 36  # characters: a shorter line means little without the next, so they are quoted together

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from worktop.text import clip, fenced, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Answer, latest_request, pair
 from worktop.window.scene import Piece, Scene, size
-from worktop.window.text import clip, fenced, original_at, well_formed
+from worktop.window.text import original_at
 from worktop.wire import Form
 
 SMALLEST = 30  # tokens: a mark and a few words

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import blake2b
 
+from worktop.text import fenced, is_chinese
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Ref, Scene, Summary
-from worktop.window.text import fenced, is_chinese, original_at
+from worktop.window.text import original_at
 from worktop.wire.message import encode
 
 Sections = list[list[str]]

@@ -5,8 +5,8 @@ Each wrapping escapes every newline and quote once more. Unwrapped, the same tex
 
 import re
 
+from worktop.text import fence_for
 from worktop.window.records import Row, rows_of
-from worktop.window.text import fence_for
 
 WORTH_UNWRAPPING = 100  # characters
 MOST_WRAPPINGS = 4

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from worktop.errors import InvalidInput, LimitExceeded
+from worktop.text import well_formed
 from worktop.wire.base import Json, View, Wire, kind_of
 from worktop.wire.content import MARKERS, NESTED, is_text
 
@@ -40,7 +41,7 @@ class Message:
         except InvalidInput as error:
             raise InvalidInput(f"{path}.{error}") from None
         names = [name for call in message.view.calls for name in call[:2]]
-        if not all(map(encodable, names)):
+        if any(well_formed(name) != name for name in names):
             raise InvalidInput(f"{path}: a call's id or name holds a lone surrogate.")
         return message
 
@@ -56,10 +57,6 @@ class Message:
             self._derived[key] = compute()
         value: T = self._derived[key]
         return value
-
-
-def encodable(text: str) -> bool:
-    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def _from_sdk(value: Any) -> Any:

@@ -11,7 +11,7 @@ from worktop.agent.models import Model, Reply, as_model
 from worktop.agent.run import Run, RunView
 from worktop.agent.tools import logger
 from worktop.errors import SettingsError
-from worktop.window.text import clip, fenced
+from worktop.text import clip, fenced
 
 LONG_REQUEST = 600  # bytes: about 100 English words, or 200 Chinese characters
 
