@@ -11,8 +11,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from server.harness import Client, long_talk, post, running, until
+from server.harness import Client, long_talk, post, running
 from support import APIS, CHAT, Conversation, Failure, Provider, Reply, ToolCall
+from support.servers import wait_until
 from worktop import Agent, Engine, tracing
 
 MODELS = ["openai:gpt-4.1", "openai-responses:gpt-4.1", "anthropic:claude-sonnet-4-5"]
@@ -92,7 +93,7 @@ def test_the_gateway_joins_the_callers_trace(spans, monkeypatch, api, stream):
         running(window=3_000, store="memory://", gateway={"upstream": provider.url}) as gateway,
     ):
         Client(gateway, long_talk(api), stream, headers=parent).send()
-        (root,) = until(lambda: [span for span in spans() if span.kind == trace.SpanKind.SERVER])
+        (root,) = wait_until(lambda: [span for span in spans() if span.kind == trace.SpanKind.SERVER])
     assert (root.context.trace_id, root.parent.span_id) == (7, 9)
     children = [span for span in spans() if span.parent == root.context]
     assert [span.name.split()[0] for span in children] == ["fit", "chat", "execute_tool", "fit", "chat"]
@@ -106,7 +107,7 @@ def test_the_gateway_marks_a_call_that_the_provider_refused(spans):
         running(window=3_000, store="memory://", gateway={"upstream": provider.url}) as gateway,
     ):
         post(gateway, CHAT, Conversation().user("hello").request())
-        until(lambda: any(span.attributes.get("http.response.status_code") == 429 for span in spans()))
+        wait_until(lambda: any(span.attributes.get("http.response.status_code") == 429 for span in spans()))
     assert [span.attributes["error.type"] for span in spans() if span.name.startswith("chat")] == ["429"]
 
 

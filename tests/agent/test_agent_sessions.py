@@ -6,6 +6,7 @@ import time
 import pytest
 
 from support import CHAT, check, words
+from support.servers import wait_until
 from worktop import Agent, Engine, NotFound, SessionBusy
 from worktop.agent import ScriptedModel
 
@@ -106,11 +107,19 @@ def test_a_stalled_worker_cannot_overwrite_its_successor(engine, url):
     assert said(engine) == ["Second", "New"]
 
 
-def test_a_slow_run_keeps_its_lease(engine, url):
-    rival = Agent(ScriptedModel("Mine"), engine=Engine(store=url), wait=0)
+def test_a_slow_run_keeps_its_lease(url):
+    now = [1_000.0]
+    engine, other = (Engine(window=8_000, store=url, clock=lambda: now[0]) for _ in range(2))
+    rival = Agent(ScriptedModel("Mine"), engine=other, wait=0)
+
+    def records():
+        return engine.store.sessions(None, None)[0].records
 
     def slow():
-        time.sleep(1.2)
+        now[0] += 0.6
+        before = records()
+        wait_until(lambda: records() >= before + 2)  # the first renewal may have read the clock before it moved
+        now[0] += 0.6
         with pytest.raises(SessionBusy):
             rival.run_sync("Me", session="s")
         return "kept"

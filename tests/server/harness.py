@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import threading
-import time
 from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +17,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from support import CHAT, CLAUDE, RESPONSES, Conversation
 from support.provider import ROUTES
+from support.servers import wait_until
 from worktop import Engine
 from worktop.server.app import create_app
 
@@ -43,19 +43,11 @@ def running(**settings):
     engine, listener = Engine(**settings), socket.create_server(("127.0.0.1", 0))
     server = Server(uvicorn.Config(create_app(engine), log_config=None, lifespan="on", ws="none", access_log=False))
     threading.Thread(target=server.run, args=([listener],)).start()
-    until(lambda: server.started)
+    wait_until(lambda: server.started)
     try:
         yield SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}", engine=engine)
     finally:
         server.should_exit = True
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return value
 
 
 def post(gateway, api, request, key="key-1", **headers):

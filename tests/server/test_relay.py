@@ -10,10 +10,11 @@ import jwt
 import openai
 import pytest
 
-from server.harness import MODELS, PATHS, Client, http, long_talk, post, raw_upstream, report, until
+from server.harness import MODELS, PATHS, Client, http, long_talk, post, raw_upstream, report
 from support import CHAT, CLAUDE, RESPONSES, Conversation, Failure, Reply, ToolCall, blocks, history, words
 from support.formats import rough_count
 from support.replies import body_of, stream_of
+from support.servers import wait_until
 from worktop import StoreUnavailable
 
 SSE, JSON = {"content-type": "text/event-stream"}, {"content-type": "application/json"}
@@ -282,4 +283,4 @@ def test_a_store_that_is_down_shows_in_readiness(gateway, monkeypatch):
     reply = post(gateway, CHAT, hello(CHAT))
     assert (reply.status_code, "password" in reply.text) == (503, False)
     assert [http().get(gateway.url + path).status_code for path in ("/health", "/ready")] == [200, 503]
-    until(lambda: 'status="503"} 1.0' in http().get(f"{gateway.url}/metrics").text)
+    wait_until(lambda: 'status="503"} 1.0' in http().get(f"{gateway.url}/metrics").text)

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from server.harness import SECRET, Client, http, long_talk, post, report, until
+from server.harness import SECRET, Client, http, long_talk, post, report
 from server.test_hidden_rounds import RECALL, extends
 from support import CHAT, CLAUDE, Reply
+from support.servers import wait_until
 from worktop.cli import main
 
 
@@ -22,8 +23,8 @@ def served(folder, *arguments, workers=1):
     log, command = folder / "log.jsonl", [sys.executable, "-m", "worktop.cli", "serve", "--port", "0", *arguments]
     with log.open("w") as errors, subprocess.Popen([*command, f"--workers={workers}"], stderr=errors) as process:
         try:
-            until(lambda: log.read_text().count("startup complete") == workers or process.poll(), 120)
-            url = until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()), 5)[0]
+            wait_until(lambda: log.read_text().count("startup complete") == workers or process.poll(), 120)
+            url = wait_until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()), 5)[0]
             yield SimpleNamespace(url=url, process=process, log=log)
         finally:
             process.terminate()
@@ -43,7 +44,7 @@ def test_workers_share_sessions_and_metrics_and_stop_gracefully(provider, tmp_pa
             assert extends(provider)
         id = post(gateway, CLAUDE, client.talk.request(), "sk-very-secret").headers["x-worktop-report"]
         assert {report(gateway, id, "sk-very-secret").json()["reports"][0]["call"] for _ in range(6)} == {8}
-        until(lambda: metric(gateway, "request_seconds_count") == 7)
+        wait_until(lambda: metric(gateway, "request_seconds_count") == 7)
         assert metric(gateway, "extra_rounds_total") == metric(gateway, "rewrites_total") == 1
         assert metric(gateway, "saving_usd") > 0
         assert 0 < metric(gateway, 'sent_tokens_total{layer="history"}') < metric(gateway, "full_tokens_total")
@@ -52,9 +53,9 @@ def test_workers_share_sessions_and_metrics_and_stop_gracefully(provider, tmp_pa
         provider.script.append(lambda _: released.wait(20) and "finished")
         with ThreadPoolExecutor() as threads:
             reply = threads.submit(client.send)
-            until(lambda: not provider.script)
+            wait_until(lambda: not provider.script)
             gateway.process.terminate()
-            until(lambda: "Waiting for connections" in gateway.log.read_text())
+            wait_until(lambda: "Waiting for connections" in gateway.log.read_text())
             released.set()
             assert reply.result().text == "finished"
         gateway.process.wait(30)
