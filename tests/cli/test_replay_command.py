@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support import Conversation
 from worktop import count_tokens
 from worktop.evaluation import files
 
@@ -188,3 +189,12 @@ def test_help_loads_nothing_slow():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "replay" in loaded
     assert not {"rich.console", "tiktoken", "genai_prices", "pydantic"} & set(loaded)
+
+
+def test_a_replay_sends_nothing_to_the_configured_embedder(cli, monkeypatch):
+    asked = []
+    monkeypatch.setenv("WORKTOP_EMBEDDER", "openai:embedder")
+    monkeypatch.setattr("httpx2.Client.post", lambda *arguments, **named: asked.append(named))
+    Path("long.json").write_text(json.dumps(Conversation().user("Go.").chat(40).request()))
+    assert cli("replay", "long.json", "--window", 2_000, "--json").json()["total"]["rewrites"]
+    assert asked == []

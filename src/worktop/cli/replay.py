@@ -39,9 +39,9 @@ def command(
     conversations = read_conversations(file, api=api, model=model)
     if html and html.exists() and html.samefile(file):
         raise InvalidInput(f"--html would overwrite {file}. Name another file.")
-    offline: dict[str, Any] = {"store": "memory://", "index": "", "assistant": "", "summarizer": ""}
+    offline: dict[str, Any] = dict.fromkeys(("index", "assistant", "summarizer", "embedder", "reranker"), "")
     with (
-        Engine(window=window, reserve=reserve, config=config, **offline) as engine,
+        Engine(store="memory://", window=window, reserve=reserve, config=config, **offline) as engine,
         progress("Replaying", sum(len(one.calls) for one in conversations)) as advance,
     ):
         replays = [

@@ -37,7 +37,11 @@ class Services:
             raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
         self.settings, self.index, self.retriever = settings, index, retriever
         self._clock, self._assistant = clock, assistant
-        self._models = embedder or settings.embedder, reranker or settings.reranker
+        # An empty name turns off the settings' own.
+        self._models = (
+            (settings.embedder if embedder is None else embedder) or None,
+            (settings.reranker if reranker is None else reranker) or None,
+        )
         if any(self._models):  # a wrong name is an error now, and no call waits for a model to load
             _ = self.ranker
 
