@@ -6,8 +6,10 @@ import pytest
 
 from support import CHAT, CLAUDE, RESPONSES
 from worktop import InvalidInput
+from worktop.agent.middleware.personal import PATTERNS, ScrubbedStream, Scrubber
 from worktop.evaluation.suite import read_suite
 from worktop.search.chunks import chunks
+from worktop.window.records import rows_of
 from worktop.window.unwrap import unwrapped
 from worktop.wire.replies import REPLIES
 
@@ -54,3 +56,17 @@ def test_a_number_too_large_for_python_in_a_case_file(tmp_path, text):
     (path := tmp_path / "cases.toml").write_text(text)
     with pytest.raises(InvalidInput, match=r"cases\.toml"):
         read_suite(path)
+
+
+def test_a_long_key_above_many_columns_is_written_once():
+    text = json.dumps([{"k" * 5_000: dict.fromkeys(map(str, range(1_000)), 1)}] * 2)
+    assert sum(len(row.text) for row in rows_of(text)) < len(text)
+
+
+def test_a_scrubbed_stream_of_one_endless_word():
+    shown = []
+    stream = ScrubbedStream(Scrubber(PATTERNS, mask=False), shown.append)
+    for piece in [*["abcd"] * 100_000, " ann@", "example.com", " ok"]:
+        stream(piece)
+    stream.flush()
+    assert "".join(shown) == "abcd" * 100_000 + " [EMAIL] ok"

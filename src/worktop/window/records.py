@@ -135,7 +135,7 @@ def _columns(records: list[dict[str, Any]], prefix: str = "") -> list[tuple[str,
     columns = []
     for key in records[0]:
         cells = [record[key] for record in records]
-        if _uniform(cells):
+        if _uniform(cells) and len(prefix) + len(key) <= INLINE_WIDTH:  # each column would repeat a long key
             columns += _columns(cells, f"{prefix}{_key(key)}.")
         else:
             columns.append((prefix + _key(key), [_inline(cell) for cell in cells]))

@@ -72,7 +72,8 @@ class ScrubbedStream:
 
     def __call__(self, text: str) -> None:
         self._held += text
-        self._pass(self._scrubber.settled(self._held))
+        if self._scrubber.settled(text):  # else all that is held is still unfinished, and need not be read again
+            self._pass(self._scrubber.settled(self._held))
 
     def flush(self) -> None:
         self._pass(len(self._held))
