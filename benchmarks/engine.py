@@ -19,6 +19,7 @@ from worktop import Engine, Report
 MODEL, WINDOW = "gpt-5.6", 128_000
 LONG_HISTORY = 1_000  # messages
 LARGE_SESSION = 100_000  # tokens
+EARLY_SUMMARY = 20_000  # tokens: about what worktop keeps of such a history
 
 
 class Client:
@@ -60,7 +61,7 @@ def one_turn(scratch: Path) -> None:
     client = served(scratch, seed=0, calls=LONG_HISTORY // 2)
     client.history.pop()  # the question that is still open
     whole = LangChainSession(scratch / "whole.db", client.history, trigger=WINDOW * 9 // 10)
-    summarised = LangChainSession(scratch / "summarised.db", client.history, client.engine.settings.working_size)
+    summarised = LangChainSession(scratch / "summarised.db", client.history, trigger=EARLY_SUMMARY)
     questions = (f"And where is order SO-{number:07}?" for number in count())
     took = medians(
         {
