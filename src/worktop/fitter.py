@@ -24,11 +24,13 @@ from worktop.selection.ready import Answerer, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
 from worktop.session import Reach, Session
+from worktop.window.depth import MOST_WORKING_SIZE
 from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.origins import origins
 from worktop.window.plan import Extras, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
+from worktop.window.sources import split_ahead
 
 if TYPE_CHECKING:
     from worktop.summaries.summarizer import Summarizer
@@ -125,6 +127,8 @@ class Fitter:
         if not self._logs.append(target, record, drafts, read.aliases):
             return target
         selection.learn()
+        if size(decided.pieces) > max(scene.room // 2, MOST_WORKING_SIZE):  # a long rewrite is on its way
+            target.split = split_ahead(scene, target.split)
         if self._summarizer:
             self._summarizer.consider(target, scene, frame.window)
         return self._fitted(call, read, target, record, scene)

@@ -104,6 +104,8 @@ class Log:
         self._unreported: tuple[SummaryRecord, ...] = ()
         self.citations = 0
         """The highest number that a passage has been shown under."""
+        self.split = 0
+        """How much of the history this process has split into lines ahead of a digest."""
         self.derived: dict[str, object] = {}
         """What others build from this log and keep with it."""
         self.calibration: tuple[str, Calibration] | None = None

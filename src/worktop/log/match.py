@@ -15,6 +15,8 @@ from worktop.wire.message import MAX_MESSAGES, identity, plain_copy
 
 
 def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
+    if first == second[: len(first)]:  # the usual case, in which a list skips each pair of the same object
+        return len(first)
     return next(compress(count(), map(operator.ne, first, second)), min(len(first), len(second)))
 
 

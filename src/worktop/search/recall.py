@@ -8,8 +8,8 @@ at once, and has read it all a few searches later.
 import threading
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from worktop.search.bm25 import Bm25, Floats
@@ -39,7 +39,7 @@ _SPREAD = _spread()
 _REACH = len(_SPREAD) // 2
 
 
-class Recalled(NamedTuple):
+class Recalled(msgspec.Struct, frozen=True, gc=False):
     key: int
     part: int
     """Which chunk of the message this is, from 0."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from worktop import tracing
 from worktop.bulk import in_bulk
@@ -26,7 +28,7 @@ CLEAR_LEAD = 1.5
 MOSTLY_HIDDEN = 8  # times the room
 
 
-class Passage(NamedTuple):
+class Passage(msgspec.Struct, frozen=True, order=True, gc=False):
     at: int
     part: int
     text: str
@@ -95,7 +97,7 @@ def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -
 
 def quoted(entries: Sequence[Entry], passages: Iterable[Passage]) -> str:
     """In the order they were said."""
-    lines = (f"{entries[at].handle()} {entries[at].view.role}: {text}" for at, _, text, _ in sorted(passages))
+    lines = (f"{entries[one.at].handle()} {entries[one.at].view.role}: {one.text}" for one in sorted(passages))
     return fenced("\n".join(lines), "earlier in this conversation")
 
 

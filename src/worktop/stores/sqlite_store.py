@@ -60,7 +60,8 @@ class SQLiteStore:
                     "UPDATE sessions SET length = ?, updated = ? WHERE id = ?", (end.length, time.time(), session)
                 )
             db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, at.length, record))
-            db.executemany("REPLACE INTO aliases VALUES (?, ?)", [(alias.hex(), session) for alias in aliases])
+            for alias in aliases:
+                db.execute("REPLACE INTO aliases VALUES (?, ?)", (alias.hex(), session))
             return end
 
     def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:

@@ -1,14 +1,15 @@
 """The log as a digest sees it: each thing that was said, called or returned, split into lines that can be quoted."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from functools import partial
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from worktop.text import well_formed
-from worktop.window.history import Answer, Entry, exchanges_before, pair
+from worktop.window.history import Answer, Entry, exchanges, exchanges_before, pair
 from worktop.window.lines import facts, segments
 from worktop.window.records import Row
 from worktop.window.scene import Scene
@@ -16,6 +17,7 @@ from worktop.window.unwrap import unwrapped
 
 SHORTEST_LINE = 36  # characters: a shorter line means little without the next, so they are quoted together
 LONGEST_TEXT = 200_000  # characters: the middle of a longer text is left to search
+EXCHANGES_AHEAD = 6  # on each call
 
 Kind = Literal["user", "assistant", "call", "result"]
 
@@ -58,9 +60,20 @@ class Source(msgspec.Struct, eq=False):
 
 def sources_of(scene: Scene, cleared: Set[tuple[int, int]]) -> list[Source]:
     """In the order of the log."""
+    return _sources(scene, exchanges_before(scene.entries, len(scene.entries)), cleared)[::-1]
+
+
+def split_ahead(scene: Scene, start: int) -> int:
+    """Split a few exchanges from `start` on, so that a first digest need not split them all. Returns their end."""
+    spans = list(islice(exchanges(scene.entries, start, len(scene.entries)), EXCHANGES_AHEAD))
+    _sources(scene, spans, frozenset())
+    return spans[-1].stop if spans else start
+
+
+def _sources(scene: Scene, spans: Iterable[range], cleared: Set[tuple[int, int]]) -> list[Source]:
     found: list[Source] = []
     latest: dict[tuple[str, str], tuple[str, Source]] = {}
-    for age, span in enumerate(exchanges_before(scene.entries, len(scene.entries))):
+    for age, span in enumerate(spans):
         for answer in reversed(pair(scene.entries, span)[0]):
             found += _step(scene, answer, age, latest, (answer.at, answer.result) in cleared)
         for at in reversed(span):
@@ -69,7 +82,7 @@ def sources_of(scene: Scene, cleared: Set[tuple[int, int]]) -> list[Source]:
                 kind: Kind = "assistant" if entry.view.role == "assistant" else "user"
                 text = _cached(entry, "words", entry.view.text, structured=kind == "assistant")
                 found.append(Source(kind, at, age, entry.handle(), text))
-    return found[::-1]
+    return found
 
 
 def _step(
