@@ -195,8 +195,9 @@ def test_any_shape_can_be_counted(kind, fields):
 
 
 def test_deep_nesting_does_not_overflow_the_stack():
-    nested = {"type": "string"}
+    block = schema = {"type": "string"}
     for _ in range(5_000):
-        nested = {"type": "tool_result", "content": [nested], "properties": {"a": nested}}
-    assert GPT.message({"role": "user", "content": [nested]}) > 0
-    assert GPT.tools([{"name": "f", "parameters": nested}]) > 0
+        block = {"type": "tool_result", "content": [block]}
+        schema = {"type": "object", "properties": {"a": schema}}
+    assert GPT.message({"role": "user", "content": [block]}) > 0
+    assert GPT.tools([{"name": "f", "parameters": schema}]) > 0
