@@ -15,6 +15,11 @@ from worktop.window.unwrap import readable
 GAP_TOKENS = 5
 MOST_CANDIDATES = 5_000
 
+# What a line is worth for being the first or last, matching the request best, and what it holds.
+OPENING, CLOSING, ASKED, TROUBLE, DEFINITION, NEW_FACT = 2, 1.5, 3, 2, 0.7, 0.3
+# The shares of that which go to a line that repeats another, and to a line's neighbours.
+REPEATED, FOLLOWING, PRECEDING = 0.3, 0.7, 0.5
+
 _TROUBLE = re.compile(r"(?i:error|exception|fail|fatal|panic|denied|caused by)|错误|异常|失败")
 _FRAME = re.compile(r'\s+(?:File ".*", line \d|at \S+.*:\d)')
 _DEFINITION = re.compile(r"[\s\d:]*(?:#{1,4} |(?:export |pub |async )*(?:def|class|func|fn|function|interface) )")
@@ -78,25 +83,25 @@ def _by_worth(lines: list[str], asked: str) -> list[int]:
     worth, kinds_seen, known = [], set(), set[str]()
     for at, line in enumerate(lines):
         from_end = len(lines) - 1 - at
-        value = 2 / (1 + at / 20) + 1.5 / (1 + from_end / 5) + 3 * relevance[at] / best
+        value = OPENING / (1 + at / 20) + CLOSING / (1 + from_end / 5) + ASKED * relevance[at] / best
         kind = template(line)
         if kind in kinds_seen:  # a log says the same thing many times over
-            value *= 0.3 if relevance[at] < best else 1
+            value *= REPEATED if relevance[at] < best else 1
         elif _TROUBLE.search(line):
-            value += 2
+            value += TROUBLE
         elif _DEFINITION.match(line):
-            value += 0.7
+            value += DEFINITION
         if new := facts(line) - known:
-            value += 0.3
+            value += NEW_FACT
             known |= new
         kinds_seen.add(kind)
         worth.append(value)
     _favour_causes(lines, worth)
     # A line is read with its neighbours, so they share in its worth.
     for at in range(1, len(worth)):
-        worth[at] = max(worth[at], worth[at - 1] * 0.7)
+        worth[at] = max(worth[at], worth[at - 1] * FOLLOWING)
     for at in range(len(worth) - 2, -1, -1):
-        worth[at] = max(worth[at], worth[at + 1] * 0.5)
+        worth[at] = max(worth[at], worth[at + 1] * PRECEDING)
     return sorted(range(len(lines)), key=worth.__getitem__, reverse=True)[:MOST_CANDIDATES]
 
 
@@ -107,7 +112,7 @@ def _favour_causes(lines: list[str], worth: list[float]) -> None:
         near_cause = any(_TROUBLE.search(line) and not line[0].isspace() for line in lines[max(at - 2, 0) : at + 4])
         for own in range(at, min(at + 2, len(lines))):  # Python prints the source line under its frame
             if lines[own][0].isspace():
-                worth[own] = worth[own] + 2 if near_cause else 0
+                worth[own] = worth[own] + TROUBLE if near_cause else 0
 
 
 def _choose(

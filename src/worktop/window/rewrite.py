@@ -17,6 +17,8 @@ from worktop.window.squeeze import squeeze
 from worktop.window.summary import summary_pieces
 
 SHORTEST_SEQUEL = 100  # tokens
+LEAST_OF_A_SEQUEL = 0.6
+"""With room for less of its due size than this, the digest is drawn afresh."""
 SUMMARY_SHARE = 0.6
 """The most of a fresh digest's size that a model's summaries may take."""
 MARK_TOKENS = 30
@@ -134,9 +136,10 @@ def _digests(
     sequel = max(int(leaving * sizes.sequel), SHORTEST_SEQUEL)
     recent = min(size(piece for piece in pieces if piece.layer == "history"), sizes.recent)
     share = min(sizes.all_digests, sizes.most - recent)
-    if not still_cached or size(kept) + sequel * 0.6 > share:
+    least = sequel * LEAST_OF_A_SEQUEL
+    if not still_cached or size(kept) + least > share:
         kept = []
-    while kept and size(kept) + max(min(sequel * 0.6, room * 0.3), MARK_TOKENS) > room:
+    while kept and size(kept) + max(min(least, room * 0.3), MARK_TOKENS) > room:
         kept.pop()
     kept = max(kept, summaries, key=len)  # they lead, and the digest covers what they lack
     most = min(max(share - size(kept), MARK_TOKENS), room - size(kept))
