@@ -59,14 +59,19 @@ def test_a_printout_is_unwrapped_down_to_its_records():
     inner = json.dumps([{"city": "杭州", "code": f"H{at}"} for at in range(9)], indent=2)
     printout = f"content=[Text(text={json.dumps({'body': inner})!r})] failed=False"
     shown = rendered(printout)
-    assert shown.startswith("content=[Text(text=```\nbody: ```\n(9 rows): city|code\n杭州|H0\n")
-    assert shown.endswith("杭州|H8\n```\n```\n)] failed=False")
+    assert shown.startswith("content=[Text(text=````\nbody: ```\n(9 rows): city|code\n杭州|H0\n")
+    assert shown.endswith("杭州|H8\n```\n````\n)] failed=False")
 
 
 @given(st.text(min_size=1), st.booleans())
 def test_a_wrapped_text_comes_out_exactly(text, ascii_only):
     text = "first line\n" + "padding " * 15 + text
     assert f"\n{text}\n" in rendered(json.dumps({"body": text}, ensure_ascii=ascii_only))
+
+
+def test_wrapped_json_may_follow_a_label():
+    problems = json.dumps([{"path": f"field_{at}", "message": "Required"} for at in range(4)], indent=2)
+    assert "Error:\n(4 rows): path|message\nfield_0|Required\n" in rendered(json.dumps({"text": f"Error: {problems}"}))
 
 
 def test_code_and_prose_are_not_taken_for_printouts():

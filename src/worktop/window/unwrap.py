@@ -15,6 +15,7 @@ MOST_WRAPPINGS = 4
 # An escaped quote opens none: in a string that never closes, each would be another scan to the end of the line.
 _STRING = re.compile(r""""(?<!\\")((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'(?<!\\')((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
 _PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
+_LABEL = re.compile(r"([^\n{\[]{1,80}:)\s*+(?=[{\[])")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|U000[0-9a-f]{5}|x[0-9a-fA-F]{2}|[bfnrt\\"'/])""")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
@@ -45,15 +46,27 @@ def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
         for string in filter(_wraps, () if row.tabular else _STRING.finditer(row.text)):
             inner = _ESCAPE.sub(_unescaped, string[1] or string[2])
             inner = inner.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins an emoji's two escapes
-            fence = fence_for(inner)
+            nested = _inside(inner, depth + 1)
+            fence = fence_for("\n".join(one.text for one in nested))
             rows.append(Row(row.text[done : string.start()] + fence, parent))
             start, done = len(rows), string.end()
-            nested = unwrapped(inner.strip(), depth + 1) or [Row(inner, None)]
-            rows += [one._replace(parent=None if one.parent is None else start + one.parent) for one in nested]
+            rows += _moved(nested, start)
             rows.append(Row(fence, None))
         if done < len(row.text):
             rows.append(row._replace(text=row.text[done:], parent=parent))
     return rows
+
+
+def _inside(text: str, depth: int) -> list[Row]:
+    """The rows of a string's contents. JSON may follow a label, as in "Error: {...}"."""
+    label = _LABEL.match(text)
+    if label and (rows := unwrapped(text[label.end() :].strip(), depth)):
+        return [Row(label[1], None), *_moved(rows, 1)]
+    return unwrapped(text.strip(), depth) or [Row(text, None)]
+
+
+def _moved(rows: list[Row], start: int) -> list[Row]:
+    return [row._replace(parent=None if row.parent is None else start + row.parent) for row in rows]
 
 
 def _wraps(string: re.Match[str]) -> bool:
