@@ -12,9 +12,9 @@ from worktop.stores.base import check_format
 
 BUSY_SECONDS = 10
 
-PAGE_BYTES = 1024
-"""A commit writes some three whole pages to the write-ahead log, so small pages let it hold more commits."""
-LEAST_LOG_BYTES, MOST_LOG_BYTES, LOG_SHARE = 96 * 1024, 4 * 2**20, 1 / 8
+PAGE_BYTES = 512
+"""Small pages pack records tightly. A commit writes whole pages, so they also let the write-ahead log hold more."""
+LEAST_LOG_BYTES, MOST_LOG_BYTES, LOG_SHARE = 64 * 1024, 4 * 2**20, 1 / 16
 WRITES_PER_SIZING = 64
 
 PRAGMAS = f"""
