@@ -25,6 +25,8 @@ MOST_RECALLED = 1_600  # tokens
 LABEL_TOKENS = 5
 CLEAR_LEAD = 1.5
 """How much better than anything in the window a turn must match to earn the whole share."""
+CLEAR_LEAD_BY_MEANING = 1.15
+"""An embedder finds some likeness in every turn, which narrows any lead."""
 MOSTLY_HIDDEN = 8  # times the room
 
 
@@ -106,7 +108,9 @@ def is_partial(pieces: Sequence[Piece]) -> bool:
     return any(piece.layer == "digest" or (piece.form and not piece.form.whole) for piece in pieces)
 
 
-def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece], limit: int) -> list[Piece]:
+def recall_note(
+    scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece], limit: int, by_meaning: bool
+) -> list[Piece]:
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
     whole = {piece.at for piece in pieces if piece.whole}
     said = "\n".join(piece.text for piece in pieces if piece.text)
@@ -114,15 +118,16 @@ def recall_note(scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece],
     best = next((passage for passage in outside if passage.text not in said), None)
     if best is None:
         return []
+    clear = CLEAR_LEAD_BY_MEANING if by_meaning else CLEAR_LEAD
     best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
-    lead = best.score / best_shown if best_shown else CLEAR_LEAD
+    lead = best.score / best_shown if best_shown else clear
     cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
     framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
     # Where the digest stands for little, it holds most of that already, and only a clear best match is worth adding.
     hidden = min(scene.history_tokens / scene.room / MOSTLY_HIDDEN, 1) ** 2
-    deserved = cap * hidden * min((lead - 1) / (CLEAR_LEAD - 1), 1)
-    best_alone = framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS if lead >= CLEAR_LEAD else 0
-    if lead < CLEAR_LEAD:  # not worth a rewrite
+    deserved = cap * hidden * min((lead - 1) / (clear - 1), 1)
+    best_alone = framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS if lead >= clear else 0
+    if lead < clear:  # not worth a rewrite
         limit = min(limit, (scene.room - size(pieces)) // 2)
     limit = int(min(limit, cap, max(deserved, best_alone)))
 
