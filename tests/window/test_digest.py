@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -48,6 +49,18 @@ def test_the_latest_version_of_a_statement_comes_last(fit):
     busy(talk, fit, 20)
     shown = words(busy(talk.reply("Yes?").user("The budget is 2400 euros."), fit, 60, seed=1).request)
     assert shown.rfind("1850 euros") < shown.index("The budget is 2400 euros.")
+
+
+def test_a_statement_that_the_user_returns_to_is_quoted_again(fit):
+    talk = Conversation().user("Hello.")
+    for euros in (1850, 2400, 1850):
+        statement = f"The budget is {euros} euros."
+        talk.reply("Yes?").user(statement).reply("Noted.").user("Go on.")
+        fitted = fit(talk)
+        while {"role": "user", "content": statement} in history(fitted.request):
+            fitted = fit(talk.step(talk.prose(60)))
+    quoted = re.findall(r"#(\d+) The budget is (\d+)", words(fitted.request))
+    assert len(digests(fitted)) > 1 and max(quoted, key=lambda found: int(found[0]))[1] == "1850"
 
 
 def test_a_request_that_keeps_coming_does_not_fill_the_digest(fit):

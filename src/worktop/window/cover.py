@@ -36,13 +36,16 @@ Pick = tuple[Source, int]
 
 
 class Cover:
-    """The lines picked so far, in the order of their claim. `said` is the text of digests that stay in the window."""
+    """The lines picked so far, in the order of their claim.
 
-    def __init__(self, sources: Sequence[Source], said: str, count: Callable[[str], int]) -> None:
+    `said` is the text of the digests that stay in the window, which cover the history up to place `said_through`.
+    """
+
+    def __init__(self, sources: Sequence[Source], said: str, said_through: int, count: Callable[[str], int]) -> None:
         self.picks: dict[Pick, int] = {}
         """With the tokens that each added."""
         self.tokens = 0
-        self._said, self._count = said, count
+        self._said, self._said_through, self._count = said, said_through, count
         self._opened: set[Source] = set()
         recency = {source: _recency(source) for source in sources}
         self._facts = _weights(recency)
@@ -61,7 +64,9 @@ class Cover:
     def add_latest_turns(self, sources: Sequence[Source], limit: int) -> None:
         for source in [source for source in sources if source.kind == "user"][: -LATEST_TURNS - 1 : -1]:
             if len(source.text.lines) < limit:
-                self._add([(source, at) for at, line in enumerate(source.text.lines) if self._is_new(line)], limit)
+                self._add(
+                    [(source, at) for at, line in enumerate(source.text.lines) if self._is_new(source, line)], limit
+                )
 
     def add_user_facts(self, sources: Sequence[Source], limit: int) -> None:
         """What the user stated or ruled, however long ago. Of lines that differ only in numbers, the latest leads."""
@@ -74,7 +79,7 @@ class Cover:
                     ranked.append((stated / (line.tokens + 10) / seen[kind] / pasted, (source, at)))
         for _, (source, at) in sorted(ranked, key=lambda pair: -pair[0])[:limit]:
             line = source.text.lines[at]
-            if self.tokens + line.tokens <= limit and self._wording[line.text] and self._is_new(line):
+            if self.tokens + line.tokens <= limit and self._wording[line.text] and self._is_new(source, line):
                 self._add([(source, at)], limit)
 
     def add_best(self, sources: Sequence[Source], limit: int) -> None:
@@ -93,10 +98,12 @@ class Cover:
                 continue
             if heap and -density > heap[0][0]:
                 heapq.heappush(heap, (-density, number, at))
-            elif self._is_new(line):
+            elif self._is_new(source, line):
                 self._add(_with_context(source, at), limit)
 
-    def _is_new(self, line: Line) -> bool:
+    def _is_new(self, source: Source, line: Line) -> bool:
+        if source.kind == "user" and source.at > self._said_through:
+            return True  # said again, perhaps to undo what was said in between
         return len(line.text) < 10 or line.text not in self._said  # a "yes" is never the same "yes"
 
     def _density(self, line: Line) -> float:

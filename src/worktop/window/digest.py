@@ -56,7 +56,8 @@ def digest(
     framing = scene.said("digest", 0, f"{heading}\n{wording.user}\n{fenced('', 'earlier steps')}").tokens
 
     sources = sources_of(scene, cleared)
-    cover = Cover(sources, earlier, scene.counter.text)
+    said_through = max((piece.at for piece in shown if piece.text), default=-1)
+    cover = Cover(sources, earlier, said_through, scene.counter.text)
     cover.discount(facts(earlier))
     for source in sources:
         if present.get(source.at):
