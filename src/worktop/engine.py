@@ -12,7 +12,7 @@ from worktop import tokens, tracing
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.fitter import Fitter
-from worktop.framer import Call, Framer
+from worktop.framer import FitCall, Framer
 from worktop.internals import Internals
 from worktop.log.expiry import Expiry
 from worktop.log.keys import checked_key, key_for
@@ -131,7 +131,9 @@ class Engine:
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
             return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
         with tracing.span("fit", model) as span:
-            fitted = self._fitter.fit(Call(request, wire, model, key, window, notes, instructions, workflow, add_tools))
+            fitted = self._fitter.fit(
+                FitCall(request, wire, model, key, window, notes, instructions, workflow, add_tools)
+            )
             if span:
                 span.fitted(fitted.report)
         return fitted

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
-from worktop.framer import Call, Framer
+from worktop.framer import FitCall, Framer
 from worktop.log.decide import prior_of, record_of
 from worktop.log.envelope import Envelope
 from worktop.log.log import Log
@@ -62,7 +62,7 @@ class Fitter:
         self._framer, self._summarizer = framer, summarizer
         self._logs, self._services, self._settings, self._clock = logs, services, services.settings, clock
 
-    def fit(self, call: Call) -> Fitted:
+    def fit(self, call: FitCall) -> Fitted:
         system, items = call.wire.split(call.request)
         reader = Reader(call.wire, items, len(system))
         if call.key.session == UNNAMED:
@@ -89,7 +89,7 @@ class Fitter:
             log = outcome
         raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
 
-    def _attempt(self, call: Call, read: _Read, log: Log, added: tuple[str, ...] = ()) -> Fitted | Log:
+    def _attempt(self, call: FitCall, read: _Read, log: Log, added: tuple[str, ...] = ()) -> Fitted | Log:
         """Decide and store. If another worker wrote first, returns the log to try again with."""
         now, target, remarks = self._clock(), log, list[str]()
         found = match(log, read.history, call.wire, now)
@@ -133,13 +133,13 @@ class Fitter:
             self._summarizer.consider(target, scene, frame.window)
         return self._fitted(call, read, target, record, scene)
 
-    def _with_tools(self, call: Call, read: _Read, names: tuple[str, ...]) -> tuple[Call, _Read]:
+    def _with_tools(self, call: FitCall, read: _Read, names: tuple[str, ...]) -> tuple[FitCall, _Read]:
         more = definitions(names, call.wire)
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
         envelope = self._framer.envelopes.extended(read.envelope, more, (call.wire.api, names))
         return call._replace(request=request), dataclasses.replace(read, envelope=envelope)
 
-    def _fitted(self, call: Call, read: _Read, log: Log, record: CallRecord, scene: Scene) -> Fitted:
+    def _fitted(self, call: FitCall, read: _Read, log: Log, record: CallRecord, scene: Scene) -> Fitted:
         """`log` has just taken `record`."""
         branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(scene.entries))
         frame, counted = branch.frame, scene.fixed_tokens + size(branch.pieces)
@@ -177,7 +177,7 @@ class Fitter:
         )
 
 
-def _lasting_and_passing(call: Call, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:
+def _lasting_and_passing(call: FitCall, scene: Scene, notes: list[Piece]) -> tuple[list[Piece], list[Piece]]:
     """The caller's notes that stay, and what only this call says."""
     closing = closing_instructions(scene, call.instructions)
     if call.key.session != UNNAMED:

@@ -27,7 +27,7 @@ CHOSEN_SHARE = 0.5
 _ALTERNATING_MODELS = re.compile(r"(?i)gemma|m[ia]\w*[sx]tral|(?:code|dev|pix)stral")
 
 
-class Call(NamedTuple):
+class FitCall(NamedTuple):
     """The arguments of `Engine.fit`, checked."""
 
     request: Mapping[str, Any]
@@ -56,7 +56,7 @@ class Framer:
         return counter
 
     def set_scene(
-        self, call: Call, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
+        self, call: FitCall, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
     ) -> tuple[Envelope, Frame, Scene]:
         """The budget, the tools to show, and the room that they leave."""
         settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
@@ -103,7 +103,7 @@ class Framer:
 
     def _choose_tools(
         self,
-        call: Call,
+        call: FitCall,
         envelope: Envelope,
         toolbox: Toolbox,
         scene: Scene,

@@ -119,7 +119,7 @@ class Model:
             raise RunFailed(f"{self.name} gave no reply: {body.get('error')}")
         return Reply(self.api, list(map(_mended, reader.messages(body))), reader.usage() or {})
 
-    async def _openai(self, reader: replies.Reply, request: Json, on_text: OnText | None) -> None:
+    async def _openai(self, reader: replies.ReplyReader, request: Json, on_text: OnText | None) -> None:
         # `create` would walk the whole history to check its types, which `fit` has done already.
         from openai import AsyncStream
 

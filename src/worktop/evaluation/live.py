@@ -14,7 +14,7 @@ from worktop.agent.usage import prices
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, RunFailed
 from worktop.evaluation.measures import Facts, Step, usefulness
-from worktop.evaluation.suite import Case, Configuration, ExpectedCall, Suite, Turn, listed
+from worktop.evaluation.suite import Case, CaseTurn, Configuration, ExpectedCall, Suite, listed
 from worktop.evaluation.targets import agent_from, load_target
 from worktop.evaluation.trials import NO_LIMIT, Trial, TrialEngine
 from worktop.text import clip, fenced
@@ -91,7 +91,7 @@ def run_live(suite: Suite, case: Case, configuration: Configuration) -> Trial:
     return trial
 
 
-def _take(agent: Agent, case: Case, turn: Turn) -> list[Result]:
+def _take(agent: Agent, case: Case, turn: CaseTurn) -> list[Result]:
     results = [agent.run_sync(turn.say, session=SESSION, user=case.user, context=case.context)]
     while turn.approval and results[-1].approvals and len(results) <= MOST_PAUSES:
         decisions = {waiting.id: turn.approval for waiting in results[-1].approvals}
@@ -99,7 +99,7 @@ def _take(agent: Agent, case: Case, turn: Turn) -> list[Result]:
     return results
 
 
-def _unmet(turn: Turn, answer: str, calls: Sequence[tuple[str, Json]]) -> Iterator[str]:
+def _unmet(turn: CaseTurn, answer: str, calls: Sequence[tuple[str, Json]]) -> Iterator[str]:
     folded, quoted = answer.casefold(), repr(clip(answer, 120))
     yield from (f"{quoted} lacks {text!r}" for text in listed(turn.has) if text.casefold() not in folded)
     yield from (f"{quoted} has {text!r}" for text in listed(turn.lacks) if text.casefold() in folded)
@@ -112,7 +112,7 @@ def _unmet(turn: Turn, answer: str, calls: Sequence[tuple[str, Json]]) -> Iterat
     yield from (f"{name} was called" for name in listed(turn.never_calls) if name in dict(calls))
 
 
-def _objections(suite: Suite, turn: Turn, said: Sequence[str]) -> Iterator[str]:
+def _objections(suite: Suite, turn: CaseTurn, said: Sequence[str]) -> Iterator[str]:
     if not (turn.judge and suite.judge):
         return
     conversation = fenced("\n".join(said), "the conversation")

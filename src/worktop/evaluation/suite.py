@@ -53,7 +53,7 @@ class ExpectedCall(_Table):
     """The call may have others too."""
 
 
-class Turn(_Table):
+class CaseTurn(_Table):
     say: Text
     has: Texts = []
     lacks: Texts = []
@@ -74,7 +74,7 @@ class Case(_Table):
     name: Text
     recording: Text | None = None
     checks: list[WindowCheck] = []
-    turns: list[Turn] = []
+    turns: list[CaseTurn] = []
     user: Text = "eval"
     context: Json = {}
 

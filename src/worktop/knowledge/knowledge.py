@@ -16,7 +16,7 @@ from worktop.knowledge.documents import Document, Hit, Retriever, When
 from worktop.knowledge.keywords import Keywords, words
 from worktop.knowledge.query import Query, from_model, from_turns
 from worktop.search.bm25 import Floats
-from worktop.search.guard import Guard, Model, Results, Unavailable, falling_back
+from worktop.search.guard import Model, Results, Unavailable, Watchdog, falling_back
 from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest
 from worktop.search.terms import terms
 from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
@@ -49,8 +49,8 @@ class Knowledge:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._index, self._ranker, self._retriever, self._model, self._clock = index, ranker, retriever, model, clock
-        self._retrieving = Guard("retriever", ranker.timeout)
-        self._rewriting = Guard("model that rewrites queries", ranker.timeout)
+        self._retrieving = Watchdog("retriever", ranker.timeout)
+        self._rewriting = Watchdog("model that rewrites queries", ranker.timeout)
         self._keywords: Keywords | None = None
         self._embedded_revision: int | None = None
         self._cache = Cache[tuple[int, Query, int], tuple[float, list[Hit]]](_CACHED_QUERIES)

@@ -11,9 +11,9 @@ import msgspec
 from worktop.errors import WorktopError
 from worktop.memory import shelves
 from worktop.memory.facts import Claim, Fact, Shelf, checked, current
-from worktop.memory.said import Said, extract
+from worktop.memory.said import Logged, extract
 from worktop.memory.shelves import Place
-from worktop.search.guard import Guard, Model
+from worktop.search.guard import Model, Watchdog
 from worktop.stores.index import Index
 
 logger = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ _ABANDONED = 3_600  # seconds after which a claim's worker is taken to have died
 class Extractor:
     def __init__(self, index: Index, model: Model) -> None:
         self._index, self._model = index, model
-        self._guard = Guard("model that extracts memories", _TIMEOUT)
+        self._watchdog = Watchdog("model that extracts memories", _TIMEOUT)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="worktop-memory")
         self._room = threading.Semaphore(_WAITING)
         self.failure: str | None = None
         """A warning while extraction is failing. It reaches every user's report, so the cause goes to the log."""
 
-    def start(self, place: Place, template: Fact, said: Sequence[Said]) -> Future[list[Fact]] | None:
+    def start(self, place: Place, template: Fact, said: Sequence[Logged]) -> Future[list[Fact]] | None:
         """Facts take their scope, origin and time from `template`: a slow extraction never beats a newer statement."""
         said = [message for message in said if message.role in ("user", "assistant")][-_MESSAGES:]
         claim = Claim(secrets.token_hex(8), template.time, template.session, [message.number for message in said])
@@ -57,18 +57,18 @@ class Extractor:
         return future
 
     def close(self) -> None:
-        deadline = threading.Timer(_CLOSING, self._guard.give_up)
+        deadline = threading.Timer(_CLOSING, self._watchdog.give_up)
         deadline.start()
         try:
             self._pool.shutdown()
         finally:
             deadline.cancel()
 
-    def _run(self, place: Place, claim: str, template: Fact, said: Sequence[Said], known: list[Fact]) -> list[Fact]:
+    def _run(self, place: Place, claim: str, template: Fact, said: Sequence[Logged], known: list[Fact]) -> list[Fact]:
         facts: list[Fact] = []
         try:
             try:
-                facts = self._guard.call(lambda: self._find(template, said, known))
+                facts = self._watchdog.call(lambda: self._find(template, said, known))
             finally:
                 landed = shelves.change(self._index, place, lambda shelf: _land(shelf, claim, facts))
         except WorktopError as error:
@@ -78,7 +78,7 @@ class Extractor:
         self.failure = None
         return landed
 
-    def _find(self, template: Fact, said: Sequence[Said], known: list[Fact]) -> list[Fact]:
+    def _find(self, template: Fact, said: Sequence[Logged], known: list[Fact]) -> list[Fact]:
         return [
             msgspec.structs.replace(
                 template,

@@ -15,7 +15,7 @@ from worktop.errors import InvalidInput, NotFound
 from worktop.memory import shelves
 from worktop.memory.extraction import Extractor
 from worktop.memory.facts import Fact, Scope, Shelf, checked, current, topic
-from worktop.memory.said import Said
+from worktop.memory.said import Logged
 from worktop.memory.shelves import Place
 from worktop.search.bm25 import Bm25
 from worktop.search.guard import Model, Results
@@ -134,7 +134,7 @@ class Memories:
             changed |= {fact.id: latest.get(fact.topic) for fact in facts if fact.id in changed}
         return {id: fact for id, fact in changed.items() if fact is None or fact.id != id}
 
-    def extract(self, said: Sequence[Said]) -> Future[Facts] | None:
+    def extract(self, said: Sequence[Logged]) -> Future[Facts] | None:
         """Start learning from new messages in the background. None if there is no model or nothing to learn from."""
         extractor, scope = self._memory.extractor, self.default_scope
         if not extractor or not self._session or not any(message.role == "user" for message in said):

@@ -30,7 +30,7 @@ Messages:
 {messages}"""
 
 
-class Said(NamedTuple):
+class Logged(NamedTuple):
     """A message as the log has it. Never pass notes or instructions that were added to a window."""
 
     number: int
@@ -45,7 +45,7 @@ class Statement(msgspec.Struct):
     subject: str = "user"
     standing: bool = False
 
-    def origin(self, said: Sequence[Said]) -> Said | None:
+    def origin(self, said: Sequence[Logged]) -> Logged | None:
         """The latest message that holds the quote, if the quote bears the value out."""
         quote = _squeezed(self.quote)
         if not quote or not self._follows_from_quote():
@@ -61,7 +61,7 @@ class Statement(msgspec.Struct):
         return numbers <= quoted and 2 * len(claimed & quoted) >= max(len(claimed), 1)
 
 
-def extract(model: Model, said: Sequence[Said], known: Sequence[Fact]) -> list[tuple[Statement, Said]]:
+def extract(model: Model, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[Statement, Logged]]:
     """What the model finds that the user really said, in the order it was said."""
     spoken = [{m.role: clipped(m.text)} for m in said if m.role in ("user", "assistant")]
     prompt = _PROMPT.format(

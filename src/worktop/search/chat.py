@@ -10,16 +10,16 @@ from worktop.text import well_formed
 from worktop.wire import WIRES
 
 
-class Reply(str):
+class Completion(str):
     """A model's answer, which may know the tokens that were read and written for it."""
 
     usage: tuple[int, int] | None = None
 
 
-class BadReply(Unavailable):
+class BadCompletion(Unavailable):
     """A reply that was paid for and is of no use."""
 
-    def __init__(self, message: str, reply: Reply) -> None:
+    def __init__(self, message: str, reply: Completion) -> None:
         super().__init__(message)
         self.reply = reply
 
@@ -30,7 +30,7 @@ class ChatModel:
     def __init__(self, name: str, base_url: str, api_key: str | None, timeout: float) -> None:
         self.name, self._client = name, client_for(base_url, api_key, timeout)
 
-    def __call__(self, prompt: str) -> Reply:
+    def __call__(self, prompt: str) -> Completion:
         request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
         with tracing.span("chat", self.name) as span:
             if span:
@@ -44,13 +44,13 @@ class ChatModel:
             choice, usage = body["choices"][0], body.get("usage") or {}
             if span:
                 span.answered(WIRES["openai-chat"], [choice["message"]], usage)
-        reply = Reply(choice["message"].get("content") or "")
+        reply = Completion(choice["message"].get("content") or "")
         if usage.get("prompt_tokens"):
             reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)
         if choice.get("finish_reason") not in (None, "stop", "eos", "end_turn"):
-            raise BadReply(f"The model {self.name} was cut off", reply)
+            raise BadCompletion(f"The model {self.name} was cut off", reply)
         if not without_reasoning(reply):
-            raise BadReply(f"The model {self.name} gave no answer", reply)
+            raise BadCompletion(f"The model {self.name} gave no answer", reply)
         return reply
 
 

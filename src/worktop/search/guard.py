@@ -33,7 +33,7 @@ class Results(list[T]):
         """What the search had to do without, in sentences for the report."""
 
 
-class Guard:
+class Watchdog:
     """Limits the wait for one part. While a call hangs, later ones fail at once rather than each wait in turn."""
 
     def __init__(self, part: str, timeout: float) -> None:

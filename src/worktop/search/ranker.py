@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from worktop.search.bm25 import Floats
-from worktop.search.guard import Guard, Unavailable, falling_back
+from worktop.search.guard import Unavailable, Watchdog, falling_back
 from worktop.search.models import Embed, Embedder, Rerank, embedder_from, reranker_from
 from worktop.stores.index import Index
 from worktop.text import well_formed
@@ -47,7 +47,7 @@ class Ranker:
         self.embedder = None if embedder is None else embedder_from(embedder)
         self._rerank = None if reranker is None else reranker_from(reranker)
         self._index = index
-        self._embedding, self._reranking = Guard("embedder", timeout), Guard("reranker", timeout)
+        self._embedding, self._reranking = Watchdog("embedder", timeout), Watchdog("reranker", timeout)
         self.vector = lru_cache(maxsize=64)(self._vector)  # recall, knowledge, memory and tools all ask the same
         self._probed: tuple[str, int] | None = None
 

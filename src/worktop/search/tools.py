@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from worktop.search.bm25 import Bm25, Floats
-from worktop.search.guard import Guard, Model, Results, falling_back, listed
+from worktop.search.guard import Model, Results, Watchdog, falling_back, listed
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
 
@@ -64,7 +64,7 @@ class ToolChooser:
 
     def __init__(self, ranker: Ranker, model: Model | None = None) -> None:
         self._model = model
-        self._guard = Guard("model that chooses tools", ranker.timeout)
+        self._watchdog = Watchdog("model that chooses tools", ranker.timeout)
 
     def choose(
         self, catalogue: Catalogue, query: str, limit: int, *, keep: Collection[str] = (), current: Sequence[str] = ()
@@ -76,7 +76,7 @@ class ToolChooser:
         needed = [catalogue.names[at] for at, score in best[:_CONTENDERS] if relevant and score >= _CLOSE * best[0][1]]
         if model := self._model:
             with falling_back(warnings, "search chose the tools"):
-                needed = self._guard.call(lambda: _ask(model, catalogue, ranked, query, limit))
+                needed = self._watchdog.call(lambda: _ask(model, catalogue, ranked, query, limit))
 
         kept = sorted(name for name in set(keep) if name in catalogue.positions)
         room = max(limit, len(kept))

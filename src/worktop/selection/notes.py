@@ -75,11 +75,11 @@ class Selection:
     def learn(self) -> None:
         """Once the call is stored: start extracting memories from what the user has just said."""
         if self._spoke and self._services.model_for("memories") and self._services.index:
-            from worktop.memory.said import Said
+            from worktop.memory.said import Logged
 
             new = self._scene.entries[self._prior.shared :]
             spoken = (entry for entry in new if entry.view.role != "tool" and not entry.retracted)
-            self._memories.extract([Said(entry.number, entry.view.role, entry.view.text) for entry in spoken])
+            self._memories.extract([Logged(entry.number, entry.view.role, entry.view.text) for entry in spoken])
 
     @once
     def _memories(self) -> Memories:

@@ -88,11 +88,11 @@ class Answerer:
         return Toolbox.of(self.tools).find(self.services, msgspec.convert(arguments, _Lookup).query or "")
 
     def _memory(self, name: str, arguments: dict[str, Any]) -> str:
-        from worktop.memory.said import Said
+        from worktop.memory.said import Logged
         from worktop.memory.tools import run_memory_tool
 
         said = [
-            Said(entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)]))
+            Logged(entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)]))
             for entry in self.entries
             if not entry.retracted
         ]

@@ -56,7 +56,7 @@ class Answer(BaseModel):
     approvals: list[Approval] = Field(description="If there are any, the run is paused.")
 
 
-class Said(BaseModel):
+class HistoryItem(BaseModel):
     role: str
     text: str
 
@@ -155,11 +155,13 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         return await answer(session, caller, body.stream, decisions=decisions)
 
     @router.get("/sessions/{session}/messages")
-    def history(session: Owned, caller: Caller) -> list[Said]:
+    def history(session: Owned, caller: Caller) -> list[HistoryItem]:
         """What the user and the agent said, without the prompt or the tools' results."""
         views = engine.session(session, user=_user(caller)).views()
         return [
-            Said(role=v.role, text=well_formed(v.text)) for v in views if v.text and v.role in ("user", "assistant")
+            HistoryItem(role=v.role, text=well_formed(v.text))
+            for v in views
+            if v.text and v.role in ("user", "assistant")
         ]
 
     @router.delete("/sessions/{session}", status_code=204)

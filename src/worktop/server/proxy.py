@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from worktop.server.accounts import Account, Accounts
 from worktop.server.asgi import Refusal, header, read_body
 from worktop.server.guard import CREDENTIALS, key_in
-from worktop.server.relay import Relay, Services
+from worktop.server.relay import Gateway, Relay
 from worktop.server.turn import Caller
 from worktop.wire import WIRES
 
@@ -29,8 +29,8 @@ _STATELESS_CALLS = re.compile(
 class Proxy:
     """ASGI middleware that answers for /v1 and leaves the rest to `app`."""
 
-    def __init__(self, app: ASGIApp, services: Services, accounts: Accounts) -> None:
-        self._app, self._services, self._accounts = app, services, accounts
+    def __init__(self, app: ASGIApp, gateway: Gateway, accounts: Accounts) -> None:
+        self._app, self._gateway, self._accounts = app, gateway, accounts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
@@ -42,7 +42,7 @@ class Proxy:
                 account.status = 403
                 await Refusal(403, "This route is closed while users share the provider's account.").answer(scope, send)
             elif (body := await read_body(receive)) is not None:
-                relay = Relay(self._services, scope, send, caller_of(scope), account)
+                relay = Relay(self._gateway, scope, send, caller_of(scope), account)
                 await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
         except Exception as error:
             account.status, account.error = 500, type(error).__name__

@@ -19,7 +19,7 @@ from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
 from worktop.server.accounts import REPORT_HEADER, Account, report_id
 from worktop.server.asgi import Refusal, header, respond
-from worktop.server.turn import Caller, Turn, parse
+from worktop.server.turn import Caller, GatewayTurn, parse
 from worktop.server.upstream import FAILURES, Upstream, refusal_for, returned
 from worktop.server.windows import UNKNOWN, Windows
 from worktop.wire import WIRES, Wire
@@ -30,7 +30,7 @@ from worktop.wire.replies.base import MALFORMED
 T = TypeVar("T")
 
 
-class Services(NamedTuple):
+class Gateway(NamedTuple):
     engine: Engine
     upstream: Upstream
     windows: Windows
@@ -38,9 +38,9 @@ class Services(NamedTuple):
 
 
 class Relay:
-    def __init__(self, services: Services, scope: Scope, send: Send, caller: Caller, account: Account) -> None:
-        self._services, self._scope, self._send, self._caller, self._account = services, scope, send, caller, account
-        self._turn: Turn | None = None
+    def __init__(self, gateway: Gateway, scope: Scope, send: Send, caller: Caller, account: Account) -> None:
+        self._gateway, self._scope, self._send, self._caller, self._account = gateway, scope, send, caller, account
+        self._turn: GatewayTurn | None = None
         self._streaming = False
 
     async def run(self, wire: Wire | None, body: bytes) -> None:
@@ -54,8 +54,8 @@ class Relay:
             self._account.error = type(error).__name__
             await self._refuse(_refusal(error))
 
-    async def _prepare(self, wire: Wire, body: bytes) -> tuple[Turn, bytes] | None:
-        engine, account = self._services.engine, self._account
+    async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayTurn, bytes] | None:
+        engine, account = self._gateway.engine, self._account
         try:
             if header(self._scope, b"content-encoding") not in ("", "identity"):
                 raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
@@ -63,8 +63,8 @@ class Relay:
             if account.identity and (holder := wire.held_by_provider(request)):  # it could be another user's
                 raise Refusal(403, f"{holder} is closed while users share the provider's account. Send the history.")
             account.model, account.owner = request.get("model") or "", self._caller.key()
-            window = await self._services.windows.of(account.model, account.owner, self._scope)
-            turn = Turn(engine, self._caller, wire, request, body, window)
+            window = await self._gateway.windows.of(account.model, account.owner, self._scope)
+            turn = GatewayTurn(engine, self._caller, wire, request, body, window)
             sent = await self._on_thread(turn.first)
         except WorktopError as error:
             unchecked = account.identity and not account.owner
@@ -77,13 +77,13 @@ class Relay:
             account.remarks.append("The model's window is not known yet. Give --window, or an overflow will show it.")
         return turn, sent
 
-    async def _converse(self, turn: Turn, sent: bytes) -> None:
+    async def _converse(self, turn: GatewayTurn, sent: bytes) -> None:
         reply, account = turn.reply, self._account
         while True:
             response, body = await self._traced_round(turn, sent)
             refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
             if refused and (overflow := overflow_in(refused)):
-                learn = partial(self._services.windows.learn, account.model, self._caller.key())
+                learn = partial(self._gateway.windows.learn, account.model, self._caller.key())
                 if smaller := await self._on_thread(turn.after_overflow, overflow, learn):
                     account.remarks.append("The provider refused the request as too long, so it was fitted again.")
                     sent = smaller
@@ -108,7 +108,7 @@ class Relay:
             account.status = response.status
             await respond(self._send, response.status, self._headers(response), body)
 
-    async def _traced_round(self, turn: Turn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+    async def _traced_round(self, turn: GatewayTurn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         with tracing.span("chat", self._account.model) as span:
             try:
                 response, body = await self._round(turn, sent)
@@ -123,10 +123,10 @@ class Relay:
                     with suppress(*MALFORMED):
                         span.answered(wire, reply.messages(reply.body) if reply.ended else [], reply.body.get("usage"))
 
-    async def _round(self, turn: Turn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+    async def _round(self, turn: GatewayTurn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         """One call to the provider. A stream is relayed as it comes, and leaves no body."""
         try:
-            async with await self._services.upstream.forward(self._scope, sent) as response:
+            async with await self._gateway.upstream.forward(self._scope, sent) as response:
                 if response.status == 200 and response.content_type == "text/event-stream":
                     await self._stream(turn, response)
                     return response, None
@@ -139,7 +139,7 @@ class Relay:
             self._account.add_usage(turn.reply.body.get("usage"))
             turn.observe()
 
-    async def _stream(self, turn: Turn, response: ClientResponse) -> None:
+    async def _stream(self, turn: GatewayTurn, response: ClientResponse) -> None:
         if not self._streaming:
             await self._start(response)
         while True:
@@ -150,7 +150,7 @@ class Relay:
                 return
 
     async def _pass(self, body: bytes) -> None:
-        async with await self._services.upstream.forward(self._scope, body) as response:
+        async with await self._gateway.upstream.forward(self._scope, body) as response:
             await self._start(response)
             async for chunk in response.content.iter_any():
                 await self._write(chunk)
@@ -180,7 +180,7 @@ class Relay:
         start = time.perf_counter()
         try:  # the context carries the request's span
             call = partial(contextvars.copy_context().run, step, *arguments)
-            return await asyncio.get_running_loop().run_in_executor(self._services.threads, call)
+            return await asyncio.get_running_loop().run_in_executor(self._gateway.threads, call)
         finally:
             self._account.fit_seconds += time.perf_counter() - start
 

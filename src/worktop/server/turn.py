@@ -49,7 +49,7 @@ def parse(body: bytes, wire: Wire) -> Json:
     return request
 
 
-class Turn:
+class GatewayTurn:
     def __init__(self, engine: Engine, caller: Caller, wire: Wire, request: Json, body: bytes, window: int) -> None:
         self._engine, self._settings, self._caller, self._wire = engine, engine.settings.gateway, caller, wire
         self._original, self._body, self._window = request, body, window

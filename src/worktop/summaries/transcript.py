@@ -16,7 +16,7 @@ MOST_PARTS = 16
 LABEL_TOKENS = 20
 
 
-class Said(NamedTuple):
+class Utterance(NamedTuple):
     speaker: str
     text: str
     step: str = ""
@@ -27,7 +27,7 @@ class Said(NamedTuple):
 
 
 class Part(NamedTuple):
-    said: list[Said]
+    said: list[Utterance]
     stop: int | None
     """The place up to which the history has now been read. None in the middle of an exchange."""
 
@@ -40,7 +40,7 @@ class Transcript(NamedTuple):
 
     def parts(self, entries: Sequence[Entry], start: int, stop: int, skimmed: Set[int] = frozenset()) -> Iterator[Part]:
         """The messages at the places in `skimmed` have summaries of their own, so an excerpt will do."""
-        held, filled = list[Said](), 0
+        held, filled = list[Utterance](), 0
         for span in exchanges(entries, start, stop):
             most = self.limit // 2 if span.start in skimmed else self.limit * MOST_PARTS
             said = [cut for whole in self._exchange(entries, span) for cut in self._split(whole, most)]
@@ -57,7 +57,7 @@ class Transcript(NamedTuple):
         if held:
             yield Part(held, stop)
 
-    def _exchange(self, entries: Sequence[Entry], span: range) -> Iterator[Said]:
+    def _exchange(self, entries: Sequence[Entry], span: range) -> Iterator[Utterance]:
         calls = {(answer.at, answer.result): answer.call for answer in pair(entries, span)[0]}
         for at in span:
             entry, view = entries[at], entries[at].view
@@ -67,24 +67,24 @@ class Transcript(NamedTuple):
                 if index not in entry.retracted:
                     yield self._result(calls[at, index], well_formed(result.text))
             if view.text:
-                yield Said("user" if view.role == "tool" else view.role, well_formed(view.text))
-            yield from (Said(f"call to {clip(call.name, 60)}", well_formed(call.arguments)) for call in view.calls)
+                yield Utterance("user" if view.role == "tool" else view.role, well_formed(view.text))
+            yield from (Utterance(f"call to {clip(call.name, 60)}", well_formed(call.arguments)) for call in view.calls)
 
-    def _result(self, call: Call | None, text: str) -> Said:
+    def _result(self, call: Call | None, text: str) -> Utterance:
         if call is None:
-            return Said("tool result", text)
+            return Utterance("tool result", text)
         # Such results may be shown only word for word, or only while they are current.
         if (rule := self.rules.get(call.name)) and (not rule.shrink or rule.keep_latest or rule.shelf_life):
             text = "(left out)"
-        return Said(f"result of {clip(call.name, 60)}", text, f"{call_label(call)} → {_opening(text)}")
+        return Utterance(f"result of {clip(call.name, 60)}", text, f"{call_label(call)} → {_opening(text)}")
 
-    def _split(self, said: Said, most: int) -> Iterator[Said]:
+    def _split(self, said: Utterance, most: int) -> Iterator[Utterance]:
         held, filled = "", LABEL_TOKENS
         text = excerpt(said.text, most, self.count, f"{said.text[:200]} {said.text[-200:]}", "the rest is left out")
         for segment in segments(text) if self.count(text) + filled > self.limit else [text]:
             tokens = self.count(segment)
             if held and filled + tokens > self.limit:
-                yield Said(said.speaker, held)
+                yield Utterance(said.speaker, held)
                 held, filled = "", LABEL_TOKENS
             held, filled = held + segment, filled + tokens
         yield said._replace(text=held)

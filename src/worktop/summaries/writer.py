@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from worktop.search.chat import BadReply, Reply
-from worktop.search.guard import Guard, Model, Unavailable
+from worktop.search.chat import BadCompletion, Completion
+from worktop.search.guard import Model, Unavailable, Watchdog
 from worktop.summaries import checks
-from worktop.summaries.transcript import Said
+from worktop.summaries.transcript import Utterance
 from worktop.text import fenced
 from worktop.window.summary import DONE, HEADINGS, PREFERENCES, Sections, shortened, written
 
@@ -40,12 +40,12 @@ class Caller:
     """The model, with a limit on the wait for it and on the threads that it can hold up."""
 
     def __init__(self, model: Model, timeout: float) -> None:
-        self._model, self._guard = model, Guard("summariser", timeout)
+        self._model, self._watchdog = model, Watchdog("summariser", timeout)
         self._places = threading.Semaphore(MOST_CALLS)
 
     def __call__(self, prompt: str) -> str:
         try:
-            return self._guard.call(lambda: self._ask(prompt))
+            return self._watchdog.call(lambda: self._ask(prompt))
         except Unavailable as error:
             logger.warning("%s", error)
             cause = error.__cause__ or error
@@ -75,7 +75,7 @@ class Writer:
     read: int = 0
     wrote: int = 0
 
-    def updated(self, previous: Sections, said: Sequence[Said], paste: bool) -> Sections:
+    def updated(self, previous: Sections, said: Sequence[Utterance], paste: bool) -> Sections:
         """`previous` with `said` taken in. An unusable answer gets one more try. Raises `Unavailable`."""
         previous = previous or [[] for _ in HEADINGS]
         before, new, closing = written(previous), "\n".join(map(str, said)), PASTE * paste
@@ -99,18 +99,18 @@ class Writer:
     def _answer(self, prompt: str) -> str:
         try:
             answer = self.ask(prompt)
-        except BadReply as error:
+        except BadCompletion as error:
             self._charge(prompt, error.reply)
             raise
         self._charge(prompt, answer)
         return answer
 
     def _charge(self, prompt: str, answer: str) -> None:
-        usage = answer.usage if isinstance(answer, Reply) else None
+        usage = answer.usage if isinstance(answer, Completion) else None
         read, wrote = usage or (self.count(prompt), self.count(answer))
         self.read, self.wrote = self.read + read, self.wrote + wrote
 
-    def _repaired(self, sections: Sections, previous: Sections, said: Sequence[Said]) -> Sections:
+    def _repaired(self, sections: Sections, previous: Sections, said: Sequence[Utterance]) -> Sections:
         by_user = [*previous[PREFERENCES], *(one.text for one in said if one.speaker == "user")]
         by_others = [*(line for lines in previous for line in lines), *(one.text for one in said)]
         sections = checks.without_invented_rules(sections, by_user, by_others)

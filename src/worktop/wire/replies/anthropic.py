@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from worktop.wire import WIRES
 from worktop.wire.base import Json
 from worktop.wire.events import event_of, object_in
-from worktop.wire.replies.base import Reply
+from worktop.wire.replies.base import ReplyReader
 
 _CACHE_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-class AnthropicReply(Reply):
+class AnthropicReply(ReplyReader):
     wire = WIRES["anthropic"]
     no_tools = {"type": "none"}  # noqa: RUF012
 

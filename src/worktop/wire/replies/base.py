@@ -16,7 +16,7 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading a provider's JSON raises when it has an unexpected shape."""
 
 
-class Reply(ABC):
+class ReplyReader(ABC):
     wire: ClassVar[Wire]
     output_field: ClassVar[str] = "output_tokens"
     no_tools: ClassVar[Any] = "none"

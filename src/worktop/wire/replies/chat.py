@@ -6,7 +6,7 @@ from typing import Any
 from worktop.wire import WIRES
 from worktop.wire.base import Json
 from worktop.wire.events import event_of
-from worktop.wire.replies.base import Reply
+from worktop.wire.replies.base import ReplyReader
 from worktop.wire.tools import tool_name
 
 _REPEATED = ("role", "id", "type", "format", "channel")  # some servers send these again with every fragment
@@ -15,7 +15,7 @@ _DONE = re.compile(rb"\s*data: ?\[DONE]")
 BREAK = "\n\n"
 
 
-class ChatReply(Reply):
+class ChatReply(ReplyReader):
     wire = WIRES["openai-chat"]
     output_field = "completion_tokens"
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from worktop.wire import WIRES
 from worktop.wire.base import Form, Json
 from worktop.wire.events import dumps, event_of
-from worktop.wire.replies.base import Reply
+from worktop.wire.replies.base import ReplyReader
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class ResponsesReply(Reply):
+class ResponsesReply(ReplyReader):
     wire = WIRES["openai-responses"]
     _sequence = 0
     """The number of the next event that the client sees."""
