@@ -12,11 +12,11 @@ from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.framer import FitCall, Framer
 from worktop.log.decide import prior_of, record_of
-from worktop.log.envelope import Envelope
+from worktop.log.envelope import Envelope, Part
 from worktop.log.log import Log
-from worktop.log.logs import UNNAMED, Logs, elsewhere
-from worktop.log.match import History, Reader, match
-from worktop.log.records import Added, CallRecord
+from worktop.log.logs import UNNAMED, Logs
+from worktop.log.match import History, Match, Reader, match
+from worktop.log.records import Added, CallRecord, Frame
 from worktop.report import report_of
 from worktop.selection.adding import due_after, due_at_once
 from worktop.selection.notes import Selection
@@ -27,7 +27,7 @@ from worktop.session import Reach, Session
 from worktop.window.depth import MOST_WORKING_SIZE
 from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.origins import origins
-from worktop.window.plan import Extras, plan
+from worktop.window.plan import Extras, Plan, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.sources import split_ahead
@@ -50,6 +50,23 @@ class _Read:
     """Empty when the caller named the session."""
 
 
+@dataclasses.dataclass(slots=True)
+class _Draft:
+    """A decision that is not yet stored."""
+
+    call: FitCall
+    """With any ready tools added to its request."""
+    catalogue: Part
+    """The tools of that request."""
+    envelope: Envelope
+    """With only those that are shown."""
+    frame: Frame
+    scene: Scene
+    selection: Selection
+    plan: Plan
+    remarks: list[str]
+
+
 class Fitter:
     def __init__(
         self,
@@ -65,19 +82,9 @@ class Fitter:
     def fit(self, call: FitCall) -> Fitted:
         system, items = call.wire.split(call.request)
         reader = Reader(call.wire, items, len(system))
-        if call.key.session == UNNAMED:
-            log, history, aliases = self._logs.find(call.key.tenant, call.key.user, reader)
-        else:
-            log, aliases = self._logs.open(call.key), []
-            with log.lock:
-                history = reader.read(log.head)
-        if history.like and history.skips_a_call():  # cheaper than planning, and then losing the append
-            with log.lock:
-                self._logs.refresh(log)
-                history = history if aliases else reader.read(log.head)
+        log, history, aliases = self._logs.locate(call.key, reader)
         last = history.like.frame if history.like else None
-        envelope = self._framer.envelopes.read(call.wire, call.request, system, last)
-        read = _Read(system, history, envelope, aliases)
+        read = _Read(system, history, self._framer.envelopes.read(call.wire, call.request, system, last), aliases)
 
         for _ in range(MAX_ATTEMPTS):
             with log.lock:
@@ -89,64 +96,75 @@ class Fitter:
             log = outcome
         raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
 
-    def _attempt(self, call: FitCall, read: _Read, log: Log, added: tuple[str, ...] = ()) -> Fitted | Log:
+    def _attempt(self, call: FitCall, read: _Read, log: Log) -> Fitted | Log:
         """Decide and store. If another worker wrote first, returns the log to try again with."""
-        now, target, remarks = self._clock(), log, list[str]()
-        found = match(log, read.history, call.wire, now)
-        if read.aliases and (key := elsewhere(log, found, read.aliases[-1])):
-            seen = log.cursor
-            self._logs.refresh(log)  # the history may only seem to part from a log that is behind
-            if log.cursor != seen:
-                return log
-            target = Log(key)
+        found = match(log, read.history, call.wire, self._clock())
+        target = self._logs.home(log, found, read.aliases)
+        if target is None:
+            return log
+        added = due_at_once(call.add_tools, read.envelope.tools, found, self._settings.max_tools)
+        draft = self._draft(call, read.envelope, log, found, added)
+        record = self._store(draft, log, target, found, read.aliases)
+        if record is None:
+            return target
+        self._prepare_ahead(draft, target)
+        return self._fitted(draft, read, target, record)
 
-        given, tools = (call, read), read.envelope.tools
-        if added := added or due_at_once(call.add_tools, tools, found, self._settings.max_tools):
-            call, read = self._with_tools(call, read, added)
-        envelope, frame, scene = self._framer.set_scene(call, read.envelope, log, found, now, remarks)
-        frame.added = Added(added, tools.digest) if added else None
+    def _draft(self, given: FitCall, own: Envelope, log: Log, found: Match, added: tuple[str, ...]) -> _Draft:
+        """Plan with the `added` ready tools. If the plan leaves out what others would reach, plan again with those."""
+        call, offered = self._with_tools(given, own, added)
+        remarks = list[str]()
+        shown, frame, scene = self._framer.set_scene(call, offered, log, found, remarks)
+        frame.added = Added(added, own.tools.digest) if added else None
         prior = prior_of(log, found, frame)
         selection = Selection(self._services, log, scene, prior, call.workflow)
         prior = prior._replace(outdated=prior.outdated or selection.withdrawn())
         notes = application_notes(scene, call.notes)
         staying, closing = _lasting_and_passing(call, scene, notes)
         decided = plan(scene, prior, Extras(selection.front(bool(prior.outdated)), staying, selection.notes, closing))
-        if (due := due_after(call.add_tools, tools, added, frame, decided.pieces)) != added:
-            with suppress(DoesNotFit):  # then this plan has to do without them
-                return self._attempt(*given, log, due)
 
+        if (due := due_after(call.add_tools, own.tools, added, frame, decided.pieces)) != added:
+            with suppress(DoesNotFit):  # then this plan has to do without them
+                return self._draft(given, own, log, found, due)
         if self._summarizer and decided.rewrite:
             remarks += self._summarizer.remarks(log.key)
+        remarks += selection.remarks + left_out(call.notes, notes, decided.pieces)
+        return _Draft(call, offered.tools, shown, frame, scene, selection, decided, list(dict.fromkeys(remarks)))
 
-        drafts = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
-        for entry in drafts.values():
-            scene.tokens(entry)
-        record = record_of(log, target, found, frame, decided, now)
-        record.blobs = envelope.blobs(target.blobs)
-        record.remarks = list(dict.fromkeys(remarks + selection.remarks + left_out(call.notes, notes, decided.pieces)))
-        if not self._logs.append(target, record, drafts, read.aliases):
-            return target
-        selection.learn()
-        if size(decided.pieces) > max(scene.room // 2, MOST_WORKING_SIZE):  # a long rewrite is on its way
-            target.split = split_ahead(scene, target.split)
-        if self._summarizer:
-            self._summarizer.consider(target, scene, frame.window)
-        return self._fitted(call, read, target, record, scene)
-
-    def _with_tools(self, call: FitCall, read: _Read, names: tuple[str, ...]) -> tuple[FitCall, _Read]:
+    def _with_tools(self, call: FitCall, envelope: Envelope, names: tuple[str, ...]) -> tuple[FitCall, Envelope]:
+        if not names:
+            return call, envelope
         more = definitions(names, call.wire)
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
-        envelope = self._framer.envelopes.extended(read.envelope, more, (call.wire.api, names))
-        return call._replace(request=request), dataclasses.replace(read, envelope=envelope)
+        return call._replace(request=request), self._framer.envelopes.extended(envelope, more, (call.wire.api, names))
 
-    def _fitted(self, call: FitCall, read: _Read, log: Log, record: CallRecord, scene: Scene) -> Fitted:
+    def _store(self, draft: _Draft, log: Log, target: Log, found: Match, aliases: list[bytes]) -> CallRecord | None:
+        """None if another worker wrote to `target` first."""
+        new = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
+        for entry in new.values():
+            draft.scene.tokens(entry)  # the count is stored with the message
+        record = record_of(log, target, found, draft.frame, draft.plan)
+        record.blobs, record.remarks = draft.envelope.blobs(target.blobs), draft.remarks
+        return record if self._logs.append(target, record, new, aliases) else None
+
+    def _prepare_ahead(self, draft: _Draft, log: Log) -> None:
+        """Start what later calls will want: memories, lines for a long rewrite, and summaries."""
+        scene = draft.scene
+        draft.selection.learn()
+        if size(draft.plan.pieces) > max(scene.room // 2, MOST_WORKING_SIZE):
+            log.split = split_ahead(scene, log.split)
+        if self._summarizer:
+            self._summarizer.consider(log, scene, draft.frame.window)
+
+    def _fitted(self, draft: _Draft, read: _Read, log: Log, record: CallRecord) -> Fitted:
         """`log` has just taken `record`."""
+        call, tools, scene = draft.call, draft.catalogue, draft.scene
         branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(scene.entries))
         frame, counted = branch.frame, scene.fixed_tokens + size(branch.pieces)
         marked = frame.markers and counted * frame.calibration.scale >= scene.model.cache_minimum
         request = call.request
         if frame.choice:
-            shown = Toolbox.of(read.envelope.tools).shown(frame.choice.names)
+            shown = Toolbox.of(tools).shown(frame.choice.names)
             request = {**request, "tools": [request["tools"][at] for at in shown]}
         request = render(
             call.wire,
@@ -158,7 +176,7 @@ class Fitter:
             alternate=frame.alternate,
             marked_from=(record.cached or 0) if marked else None,
         )
-        epoch, tools = log.cursor.epoch, read.envelope.tools
+        epoch = log.cursor.epoch
         reach = Reach(branch.entries, frame, epoch) if read.aliases else None
         session = Session(self._logs, log.key, self._clock, reach)
         # Usage also covers what a provider's own tools fetch, which says nothing about our counting.

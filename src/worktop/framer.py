@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -56,20 +57,20 @@ class Framer:
         return counter
 
     def set_scene(
-        self, call: FitCall, envelope: Envelope, log: Log, found: Match, now: float, remarks: list[str]
+        self, call: FitCall, envelope: Envelope, log: Log, found: Match, remarks: list[str]
     ) -> tuple[Envelope, Frame, Scene]:
         """The budget, the tools to show, and the room that they leave."""
         settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
         model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
-        counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
+        # Every message keeps this name, and one object is quicker to compare than a thousand equal ones.
+        counted_by = sys.intern(f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip())
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
         system, tools = envelope.system_tokens(wire, counter, counted_by), envelope.tools_tokens(counter, counted_by)
         toolbox = Toolbox.of(envelope.tools)
         reader = "recall" if "recall" in toolbox.ready else None
-        scene = Scene(
-            found.entries, wire, model, counter, counted_by, settings, allowed.limit - system, 0, now, log.pins, reader
-        )
+        room = allowed.limit - system
+        scene = Scene(found.entries, wire, model, counter, counted_by, settings, room, 0, found.time, log.pins, reader)
         scene.summaries = log.summaries
 
         choice = None

@@ -53,13 +53,13 @@ def _reframed(before: Frame, after: Frame) -> str | None:
     return f"the {' and '.join(changed)} changed" if changed else None
 
 
-def record_of(source: Log, target: Log, match: Match, frame: Frame, plan: Plan, now: float) -> CallRecord:
+def record_of(source: Log, target: Log, match: Match, frame: Frame, plan: Plan) -> CallRecord:
     """The history was matched in `source`. If it is to be stored in another log, it is stored whole."""
     base = match.base if target is source else None
     shared = match.shared if base else 0
     reused = common_prefix(base.pieces, plan.pieces) if base else 0
     return CallRecord(
-        now,
+        match.time,
         base.id if base else None,
         shared,
         [entry.number if entry.number in target.entries else _new(entry) for entry in match.entries[shared:]],

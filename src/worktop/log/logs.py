@@ -83,8 +83,31 @@ class Logs:
     def _keep(self, log: Log) -> None:
         self._logs.put(log.key, log, log.bytes + LOG_OVERHEAD)
 
-    def find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
-        """The log that knows most of an unnamed history, the history, and the aliases to store with this call."""
+    def locate(self, key: Key, reader: Reader) -> tuple[Log, History, list[bytes]]:
+        """A call's log, its history read against that, and the aliases to store with it if it named no session."""
+        if key.session == UNNAMED:
+            log, history, aliases = self._find(key.tenant, key.user, reader)
+        else:
+            log, aliases = self.open(key), []
+            with log.lock:
+                history = reader.read(log.head)
+        if history.like and history.skips_a_call():  # cheaper than planning, and then losing the append
+            with log.lock:
+                self.refresh(log)
+                history = history if aliases else reader.read(log.head)
+        return log, history, aliases
+
+    def home(self, log: Log, match: Match, aliases: Sequence[bytes]) -> Log | None:
+        """Where to store a history that was matched in `log`. None if the log was behind, so the match is void."""
+        if not aliases or not _parts(log, match):
+            return log
+        seen = log.cursor
+        self.refresh(log)
+        name = UNNAMED + blake2b(log.key.session.encode() + aliases[-1], digest_size=12).hexdigest()
+        return Log(log.key._replace(session=name)) if log.cursor == seen else None
+
+    def _find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
+        """The log that knows most of an unnamed history."""
         history = reader.read(self._hinted(tenant, user, reader))
         digests = history.digests()
         name, aliases = None, []
@@ -115,10 +138,8 @@ def _aliases(scope: bytes, digests: Sequence[bytes], start: int) -> list[bytes]:
     return aliases
 
 
-def elsewhere(log: Log, match: Match, alias: bytes) -> Key | None:
-    """Where an unnamed history moves to when it parts from `log`: everyone who opens with "hello" starts in one."""
+def _parts(log: Log, match: Match) -> bool:
+    """Whether an unnamed history moves to a log of its own: everyone who opens with "hello" starts in one."""
     if match.base is None or match.shared == len(match.base.entries):
-        return None
-    if match.shared >= OWN_START and log.branches_made < LIVE_BRANCHES:
-        return None
-    return log.key._replace(session=UNNAMED + blake2b(log.key.session.encode() + alias, digest_size=12).hexdigest())
+        return False
+    return match.shared < OWN_START or log.branches_made >= LIVE_BRANCHES

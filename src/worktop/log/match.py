@@ -108,6 +108,7 @@ class Match(NamedTuple):
     shared: int
     entries: list[Entry]
     """The whole history. Those with a number past the log's last are drafts, not yet in it."""
+    time: float
 
 
 def match(log: Log, history: History, wire: Wire, now: float) -> Match:
@@ -140,4 +141,4 @@ def match(log: Log, history: History, wire: Wire, now: float) -> Match:
         older = rivals.index(like) + 1
         rivals[older:] = [branch for branch in rivals[older:] if branch.entries[at : at + 1] in (following, [])]
     base = max(rivals, key=overlap, default=None)
-    return Match(base, overlap(base)[0] if base else 0, entries)
+    return Match(base, overlap(base)[0] if base else 0, entries, now)
