@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -68,8 +69,9 @@ class Engine:
         index_url, own_index = (index, None) if isinstance(index, str | os.PathLike) else (None, index)
         named = {"window": window, "reserve": reserve, "store": store_url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
-        assistant = _model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
-        summarizer = _model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
+        self._models = ExitStack()
+        assistant = self._model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
+        summarizer = self._model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
         self.store = own_store or open_store(self.settings.store)
         self.index = own_index or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
@@ -84,6 +86,14 @@ class Engine:
         framer = Framer(self._services)
         self._fitter = Fitter(self._logs, self._services, framer, clock, self._summarizer)
         self.internals = Internals(self._logs, self._expiry, framer, clock, summarizes=bool(summarizer))
+
+    def _model(self, role: str, given: str | Model | None, setting: str | None, timeout: float) -> Model | None:
+        chosen = setting if given is None else given
+        if chosen is None or chosen == "":
+            return None
+        from worktop.search.chat import model_from
+
+        return model_from(chosen, role, timeout, self._models)
 
     @property
     def knowledge(self) -> Knowledge:
@@ -168,6 +178,7 @@ class Engine:
             self._summarizer.close()
         self._expiry.close()
         self._services.close()
+        self._models.close()
         if self.index:
             self.index.close()
         self.store.close()
@@ -187,12 +198,3 @@ def count_tokens(
     reader = Reader(wire, wire.items(request), 0)
     messages = [reader.copy(at).raw for at in range(len(reader.items))]
     return tokens.count_tokens({**request, wire.field: messages}, api=wire.api, tokenizer=tokenizer)
-
-
-def _model(role: str, given: str | Model | None, setting: str | None, timeout: float) -> Model | None:
-    chosen = setting if given is None else given
-    if chosen is None or chosen == "":
-        return None
-    from worktop.search.chat import model_from
-
-    return model_from(chosen, role, timeout)

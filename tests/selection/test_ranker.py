@@ -3,10 +3,13 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx2
 import numpy as np
 import pytest
 
+from worktop import Engine
 from worktop.errors import MissingExtra, SettingsError
+from worktop.search.models import Embedder
 from worktop.search.ranker import Ranker, Vectors
 
 TEXTS = ["Refund policy", "Luggage limits"]
@@ -103,3 +106,18 @@ def test_settings_errors_name_the_remedy(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match=r"\[local\]"):
         Ranker(embedder="local")
+
+
+def test_closing_an_engine_closes_the_clients_that_it_opened_and_no_others(monkeypatch):
+    clients = []
+
+    class Client(httpx2.Client):
+        def __init__(self, **options):
+            super().__init__(**options)
+            clients.append(self)
+
+    monkeypatch.setattr(httpx2, "Client", Client)
+    url = "http://127.0.0.1:1/v1"  # nothing is sent
+    Engine(store="memory://", embedder=Embedder.endpoint("m", url)).close()
+    Engine(store="memory://", embedder=f"{url}#m", assistant=f"{url}#m", summarizer=f"{url}#m").close()
+    assert [client.is_closed for client in clients] == [False, True, True, True]

@@ -1,6 +1,7 @@
 """The language models behind `assistant` and `summarizer`, from the ways a user can name them."""
 
 import inspect
+from contextlib import ExitStack, closing
 
 from worktop import tracing
 from worktop.errors import SettingsError
@@ -30,6 +31,9 @@ class ChatModel:
     def __init__(self, name: str, base_url: str, api_key: str | None, timeout: float) -> None:
         self.name, self._client = name, client_for(base_url, api_key, timeout)
 
+    def close(self) -> None:
+        self._client.close()
+
     def __call__(self, prompt: str) -> Completion:
         request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
         with tracing.span("chat", self.name) as span:
@@ -54,9 +58,10 @@ class ChatModel:
         return reply
 
 
-def model_from(setting: str | Model, role: str, timeout: float) -> Model:
+def model_from(setting: str | Model, role: str, timeout: float, opened: ExitStack) -> Model:
+    """`opened` takes what has to be closed."""
     if callable(setting) and not inspect.iscoroutinefunction(setting):
         return setting
     if isinstance(setting, str) and (endpoint := endpoint_in(setting, role)):
-        return ChatModel(*endpoint, timeout)
+        return opened.enter_context(closing(ChatModel(*endpoint, timeout)))
     raise SettingsError(f'{role}: expected "openai:MODEL", "https://HOST/v1#MODEL" or a function that is not async.')

@@ -30,6 +30,8 @@ class Embedder:
     """The cosine below which two texts are unrelated. For the E5 and ada families it is near 0.8."""
     batch: int = 10
     """Texts in one call. Some providers take no more than ten."""
+    close: Callable[[], None] = lambda: None
+    """Releases its connections."""
 
     @classmethod
     def endpoint(
@@ -44,7 +46,7 @@ class Embedder:
                 raise OSError(f"HTTP {reply.status_code} for the model {model}")
             return [row["embedding"] for row in sorted(reply.json()["data"], key=lambda row: row.get("index", 0))]
 
-        return cls(model, embed, floor)
+        return cls(model, embed, floor, close=client.close)
 
 
 def embedder_from(setting: str | Embed | Embedder) -> Embedder:

@@ -46,10 +46,15 @@ class Ranker:
         self.timeout = timeout
         self.embedder = None if embedder is None else embedder_from(embedder)
         self._rerank = None if reranker is None else reranker_from(reranker)
-        self._index = index
+        self._index, self._owns_embedder = index, isinstance(embedder, str)
         self._embedding, self._reranking = Watchdog("embedder", timeout), Watchdog("reranker", timeout)
         self.vector = lru_cache(maxsize=64)(self._vector)  # recall, knowledge, memory and tools all ask the same
         self._probed: tuple[str, int] | None = None
+
+    def close(self) -> None:
+        """An embedder that the application made may serve others too, and is left open."""
+        if self.embedder and self._owns_embedder:
+            self.embedder.close()
 
     def identity(self) -> str:
         """The embedder's name and a trace of its output, which tells apart two models that go by one name."""

@@ -99,6 +99,8 @@ class Services:
     def close(self) -> None:
         if "memory" in vars(self):
             self.memory.close()
+        if "ranker" in vars(self):
+            self.ranker.close()
 
 
 def vector_owner(key: Key) -> str:
