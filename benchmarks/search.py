@@ -73,8 +73,7 @@ def knowledge(passages):
 
 def recaller(texts):
     recall, keys = Recall(Ranker(), "session"), list(range(len(texts)))
-    for key in keys:
-        recall.add(key, texts[key])
+    recall.add(dict(enumerate(texts)))
     return lambda query: recall.search(query, keys)
 
 

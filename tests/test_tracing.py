@@ -39,6 +39,7 @@ def lookup(order: str) -> str:
 def run(model, *script):
     with Provider(*script) as provider, Engine(store="memory://") as engine:
         engine.knowledge.add("refunds", "A refund takes five days.")
+        engine.memory.of("u1").remember("language", "English")
         agent = Agent(model, base_url=f"{provider.url}/v1", system="PRIVATE prompt", tools=[lookup], engine=engine)
         return agent.run_sync("PRIVATE refund question", session="s1", user="u1")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 
 import msgspec
@@ -58,7 +58,7 @@ class Memory:
 
 class Memories:
     def __init__(
-        self, memory: Memory, places: dict[Scope, Place], user: str | None, session: str | None, admin: bool
+        self, memory: Memory, places: Mapping[Scope, Place], user: str | None, session: str | None, admin: bool
     ) -> None:
         self._memory, self._index, self._places, self._admin = memory, memory.index, places, admin
         self._user, self._session = well_formed(user or ""), well_formed(session or "")
@@ -117,12 +117,15 @@ class Memories:
 
     def select(self, query: str, k: int = 5) -> Results[Fact]:
         """What to show a model: the standing preferences, then the best `k` of the rest."""
+        failure = self._memory.extractor.failure if self._memory.extractor else None
+        warnings = [failure] if failure else []
+        if self._seen and not any(self._seen.values()):
+            return Results([], warnings)
         facts = self.list()
         standing = sorted((fact for fact in facts if fact.standing), key=lambda fact: fact.scope == "organisation")
         shown = standing[-MOST_STANDING:]
         found = self._best(query, [fact for fact in facts if fact not in shown], k)
-        failure = self._memory.extractor.failure if self._memory.extractor else None
-        return Results(shown + found, found.warnings + ([failure] if failure else []))
+        return Results(shown + found, found.warnings + warnings)
 
     def stale(self, ids: Collection[str]) -> dict[str, Fact | None]:
         """Those of the facts shown earlier that no longer hold, each with its successor, or None if it was erased."""

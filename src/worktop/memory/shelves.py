@@ -1,7 +1,8 @@
 """Where each scope's memories are kept, and how they change atomically."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -20,7 +21,8 @@ class Place(NamedTuple):
     name: str
 
 
-def places(tenant: str, user: str, session: str, workflow: str) -> dict[Scope, Place]:
+@lru_cache(maxsize=1024)
+def places(tenant: str, user: str, session: str, workflow: str) -> Mapping[Scope, Place]:
     """The shelves within a caller's reach. Names are quoted, so that no two callers' can run together."""
     own = "memory:" + json.dumps([tenant, user])
     found: dict[Scope, Place] = {"organisation": Place("memory:" + json.dumps([tenant]), "organisation")}

@@ -58,11 +58,10 @@ class Bm25:
     def having(self, term: str) -> int:
         return len(self._postings.get(term, ())) // 2
 
-    def scores(self, query: Iterable[str], among: np.ndarray | None = None) -> Floats:
-        """One score for each text; zero where it has no term of the query. Only texts `among` these count."""
+    def scores(self, query: Iterable[str], counted: np.ndarray | None = None) -> Floats:
+        """One score for each text; zero where it has no term of the query. `counted` is a mask of those that count."""
         lengths = np.array(self._lengths)
-        counted = np.zeros(len(lengths), bool)
-        counted[slice(None) if among is None else among] = True
+        counted = np.ones(len(lengths), bool) if counted is None else counted
         # All terms go through numpy together: a call to it costs more than a short posting list does.
         postings = {term: self._postings.get(term, b"") for term in query}
         texts, counts = np.frombuffer(b"".join(postings.values()), np.intc).reshape(-1, 2).T

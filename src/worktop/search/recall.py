@@ -7,7 +7,7 @@ at once, and has read it all a few searches later.
 
 import threading
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -39,13 +39,14 @@ _SPREAD = _spread()
 _REACH = len(_SPREAD) // 2
 
 
-class Recalled(msgspec.Struct, frozen=True, gc=False):
-    key: int
-    part: int
-    """Which chunk of the message this is, from 0."""
-    parts: int
+class Recalled(msgspec.Struct, frozen=True, order=True, gc=False):
+    """A chunk of a message. They sort in the order of the conversation."""
+
+    at: int
+    """The message's place among those searched."""
+    number: int
     text: str
-    """Word for word. The whole message when `parts` is 1."""
+    """Word for word."""
     score: float
     """About 1 for a sure match."""
 
@@ -64,13 +65,14 @@ class Recall:
         self._keywords = Bm25()
         self._vectors = Vectors(ranker, owner)
 
-    def add(self, key: int, text: str) -> None:
-        """Keys are not negative. Adding one again replaces its text."""
+    def add(self, texts: Mapping[int, str]) -> None:
+        """Keys are small whole numbers. Adding one again replaces its text."""
         with self._lock:
-            self._unread[key] = text
-            for number in self._spans.pop(key, ()):
-                self._keys[number], self._texts[number] = -1, ""
-                self._put_off.pop(number, None)
+            self._unread |= texts
+            for key in texts.keys() & self._spans.keys():
+                for number in self._spans.pop(key):
+                    self._keys[number], self._texts[number] = -1, ""
+                    self._put_off.pop(number, None)
 
     def search(self, query: str, keys: Sequence[int], limit: int = 80) -> Results[Recalled]:
         """Chunks of the messages in `keys`, which are in the conversation's order. Empty if none is relevant."""
@@ -80,22 +82,22 @@ class Recall:
             return Results()
         with self._lock:
             self._read(wanted, keys)
-            numbers, slots = self._in_order(keys)
-            if not len(numbers):
+            places = self._places(keys)
+            searched = places >= 0
+            if not np.count_nonzero(searched):
                 return Results()
             cosines = self._vectors.cosines(query, self._texts, warnings)
-            own = self._ranker.fuse(self._keywords.scores(wanted, numbers), cosines)[numbers]
-            if own.max() < RELEVANT:
+            own = self._ranker.fuse(self._keywords.scores(wanted, searched), cosines)
+            if not np.count_nonzero(own[searched] >= RELEVANT):
                 return Results([], warnings)
-            scores = _with_neighbours(own, slots)
+            (numbers,) = searched.nonzero()
+            numbers = numbers[places[numbers].argsort(kind="stable")]
+            scores = _with_neighbours(own[numbers], places[numbers])
             scores[scores < _WEAKEST * scores.max()] = 0
             best = self._ranker.best(query, scores, lambda at: self._texts[numbers[at]], limit, warnings)
-            found = numbers[[at for at, _ in best]].tolist()
-            return Results(map(self._recalled, found, [score for _, score in best]), warnings)
-
-    def _recalled(self, number: int, score: float) -> Recalled:
-        span = self._spans[key := self._keys[number]]
-        return Recalled(key, number - span.start, len(span), self._texts[number], score)
+            found = numbers[[at for at, _ in best]]
+            hits = zip(places[found].tolist(), found.tolist(), best, strict=True)
+            return Results([Recalled(at, n, self._texts[n], score) for at, n, (_, score) in hits], warnings)
 
     def _read(self, wanted: list[str], keys: Sequence[int]) -> None:
         latest = keys[-len(self._unread) - 1 :]  # as a rule, all that is unread is what was just said
@@ -141,20 +143,19 @@ class Recall:
             yield queue[at]
             yield from queue[max(at - 1, 0) : at + 3]
 
-    def _in_order(self, keys: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of these messages' chunks, and the slot of each in the conversation. Unread ones leave gaps."""
+    def _places(self, keys: Sequence[int]) -> np.ndarray:
+        """For each chunk, its message's place in `keys`; or -1 if it has none, or has not been read."""
         given, held = np.array(keys), np.array(self._keys)
-        by_key = given.argsort(kind="stable")
-        places = by_key.take(given[by_key].searchsorted(held), mode="clip")
-        (numbers,) = (given[places] == held).nonzero()
-        numbers = numbers[places[numbers].argsort(kind="stable")]
-        steps = places[numbers]
-        steps[1:] -= steps[:-1]
-        return numbers, np.minimum(np.maximum(steps, 1), _REACH).cumsum()
+        by_key = np.full(max(given.max(), held.max(initial=0)) + 2, -1)  # the last is for the key -1
+        by_key[given] = np.arange(len(given))
+        return by_key.take(held)
 
 
-def _with_neighbours(own: Floats, slots: np.ndarray) -> Floats:
+def _with_neighbours(own: Floats, places: np.ndarray) -> Floats:
     """Squares are summed, so that a run of weak matches does not outweigh one strong one."""
+    steps = places.copy()
+    steps[1:] -= places[:-1]
+    slots = np.minimum(np.maximum(steps, 1), _REACH).cumsum()  # unread messages leave gaps
     line = np.zeros(slots[-1] + 1)
     line[slots] = own**2
     scores = np.sqrt(np.convolve(line, _SPREAD)[slots + _REACH])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from worktop.cache import once
 from worktop.log.log import Log
-from worktop.selection.recall import Passage, is_partial, recall_note, search
+from worktop.selection.recall import is_partial, recall_note, search
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
 from worktop.text import clip, fenced, well_formed
@@ -19,6 +19,7 @@ from worktop.window.scene import Piece, Ref, Scene, size
 if TYPE_CHECKING:
     from worktop.knowledge import Hit
     from worktop.memory import Fact, Memories
+    from worktop.search.recall import Recalled
 
 MEMORY_HEADING = "[From memory. A later value of an attribute replaces an earlier one.]"
 EVIDENCE_HEADING = (
@@ -107,10 +108,12 @@ class Selection:
 
     @once
     def _hits(self) -> Sequence[Hit]:
-        scene, services = self._scene, self._services
-        if (services.index is None and services.retriever is None) or not scene.settings.shares.evidence:
+        scene, services, stop = self._scene, self._services, self._request or 0
+        if not scene.settings.shares.evidence:
             return []
-        recent = [entry.view.text for entry in scene.entries[: self._request or 0][-40:] if entry.asks]
+        if services.retriever is None and not (self._glance and self._glance.totals.passages):
+            return []
+        recent = [entry.view.text for entry in scene.entries[max(stop - 40, 0) : stop] if entry.asks]
         found = services.knowledge.evidence(
             self._query, scene.settings.max_passages, recent=recent[-3:], seen=self._glance
         )
@@ -118,7 +121,7 @@ class Selection:
         return found
 
     @once
-    def _recalled(self) -> Sequence[Passage]:
+    def _recalled(self) -> Sequence[Recalled]:
         found = search(self._services, self._log, self._scene.entries[: self._request], self._query)
         self.remarks += found.warnings
         return found

@@ -4,14 +4,14 @@ import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.envelope import Part
 from worktop.log.logs import Logs
-from worktop.selection.recall import Passage, quoted, search
+from worktop.selection.recall import quoted, search
 from worktop.selection.services import Services
 from worktop.selection.tools import FIND_TOOLS, RECALL, Toolbox
 from worktop.session import Session
@@ -19,6 +19,9 @@ from worktop.stores import Key
 from worktop.text import fenced, well_formed
 from worktop.window.history import Entry, latest_request
 from worktop.wire import Json, Wire
+
+if TYPE_CHECKING:
+    from worktop.search.recall import Recalled
 
 NAMES = ("recall", "find_tools", "remember", "forget")
 
@@ -77,7 +80,8 @@ class Answerer:
         with log.lock:
             entries = [log.entries[entry.number] for entry in self.entries] if log.cursor.epoch == self.epoch else []
             found = search(self.services, log, entries, asked.query)
-        request, chosen = latest_request(entries), list[Passage]()
+        request = latest_request(entries)
+        chosen: list[Recalled] = []
         for passage in found:
             if passage.at != request and (not chosen or len(passage.text) + 20 <= size):
                 chosen.append(passage)

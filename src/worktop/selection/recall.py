@@ -6,8 +6,6 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from worktop import tracing
 from worktop.bulk import in_bulk
 from worktop.log.log import Log
@@ -20,6 +18,7 @@ from worktop.wire import Message
 
 if TYPE_CHECKING:
     from worktop.search.guard import Results
+    from worktop.search.recall import Recalled
 
 MOST_RECALLED = 1_600  # tokens
 LABEL_TOKENS = 5
@@ -30,50 +29,34 @@ CLEAR_LEAD_BY_MEANING = 1.15
 MOSTLY_HIDDEN = 8  # times the room
 
 
-class Passage(msgspec.Struct, frozen=True, order=True, gc=False):
-    at: int
-    part: int
-    text: str
-    score: float
-
-
 class _Searcher:
     """The search index of one log. It lives and goes with the log's place in the cache."""
 
     def __init__(self, services: Services, log: Log) -> None:
         from worktop.search.recall import Recall
 
-        with in_bulk(len(log.entries)):
-            for entry in list(log.entries.values()):
-                _ = entry.view  # the first search reads them all
         self._recall = Recall(services.ranker, vector_owner(log.key))
         self._indexed: dict[int, Message] = {}
         # The history that was searched last, so that the next search looks only at what differs.
         self._entries: Sequence[Entry] = ()
         self._retractions: object = None
         self._numbers = array("q")
-        self._places: dict[int, int] = {}
         self._tools: dict[str, str] = {}  # by call id
         rules = services.settings.tools.items()
         # Their results must not come back in pieces, or out of date, or as an echo of an earlier recall.
         self._skipped = {"recall", *(name for name, rule in rules if not rule.shrink or rule.keep_latest)}
 
     @tracing.retrieval("history")
-    def search(self, log: Log, entries: Sequence[Entry], query: str) -> Results[Passage]:
-        from worktop.search.guard import Results
-
+    def search(self, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:
         retractions = log.retractions
         known = common_prefix(self._entries, entries) if retractions is self._retractions else 0
-        del self._numbers[known:]
-        for at, entry in enumerate(entries[known:], known):
-            self._numbers.append(entry.number)
-            self._places[entry.number] = at
-            if self._indexed.get(entry.number) is not entry.message:
-                self._indexed[entry.number] = entry.message
-                self._recall.add(entry.number, self._text(entry))
+        self._numbers[known:] = array("q", [entry.number for entry in entries[known:]])
+        new = [entry for entry in entries[known:] if self._indexed.get(entry.number) is not entry.message]
+        with in_bulk(len(new)):
+            self._recall.add({entry.number: self._text(entry) for entry in new})
+        self._indexed |= {entry.number: entry.message for entry in new}
         self._entries, self._retractions = entries, retractions
-        found = self._recall.search(query, self._numbers)
-        return Results([Passage(self._places[hit.key], hit.part, hit.text, hit.score) for hit in found], found.warnings)
+        return self._recall.search(query, self._numbers)
 
     def _text(self, entry: Entry) -> str:
         view = entry.view
@@ -90,14 +73,14 @@ class _Searcher:
         return well_formed("\n".join(texts))
 
 
-def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Passage]:
+def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:
     """Best first, and only from `entries`."""
     if not isinstance(searcher := log.derived.get("searcher"), _Searcher):
         searcher = log.derived["searcher"] = _Searcher(services, log)
     return searcher.search(log, entries, query)
 
 
-def quoted(entries: Sequence[Entry], passages: Iterable[Passage]) -> str:
+def quoted(entries: Sequence[Entry], passages: Iterable[Recalled]) -> str:
     """In the order they were said."""
     lines = (f"{entries[one.at].handle()} {entries[one.at].view.role}: {one.text}" for one in sorted(passages))
     return fenced("\n".join(lines), "earlier in this conversation")
@@ -109,17 +92,19 @@ def is_partial(pieces: Sequence[Piece]) -> bool:
 
 
 def recall_note(
-    scene: Scene, found: Sequence[Passage], pieces: Sequence[Piece], limit: int, by_meaning: bool
+    scene: Scene, found: Sequence[Recalled], pieces: Sequence[Piece], limit: int, by_meaning: bool
 ) -> list[Piece]:
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
+    if not found:
+        return []
     whole = {piece.at for piece in pieces if piece.whole}
     said = "\n".join(piece.text for piece in pieces if piece.text)
     outside = [passage for passage in found if passage.at not in whole]
     best = next((passage for passage in outside if passage.text not in said), None)
-    if best is None:
+    best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
+    if best is None or best.score <= best_shown:
         return []
     clear = CLEAR_LEAD_BY_MEANING if by_meaning else CLEAR_LEAD
-    best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
     lead = best.score / best_shown if best_shown else clear
     cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
     framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
