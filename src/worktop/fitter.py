@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from worktop.bulk import in_bulk
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.framer import FitCall, Framer
@@ -87,7 +88,7 @@ class Fitter:
         read = _Read(system, history, self._framer.envelopes.read(call.wire, call.request, system, last), aliases)
 
         for _ in range(MAX_ATTEMPTS):
-            with log.lock:
+            with log.lock, in_bulk(len(read.history.rest)):
                 outcome = self._attempt(call, read, log)
                 if not aliases and outcome is log:  # the history may be a request that the winner fitted
                     read.history = reader.read(log.head)

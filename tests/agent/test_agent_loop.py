@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import subprocess
 import sys
 import threading
@@ -169,6 +170,21 @@ def test_a_wrapper_changes_its_call_and_not_the_history(engine, change):
     ]
     assert model.requests[1]["messages"] == [{"role": "system", "content": "Odd"}, *change(history)]
     assert said(engine) == [*(message["content"] for message in model.requests[2]["messages"]), "C"] == list("1A2B3C")
+
+
+def test_no_part_of_a_stored_message_can_be_changed_and_a_changed_copy_is_noticed(engine):
+    def edit(call, proceed):
+        first, *rest = call.messages
+        with pytest.raises(TypeError, match="cannot be changed"):
+            first["content"].append({"type": "text", "text": "Extra"})
+        first = copy.deepcopy(first)
+        first["content"][0]["text"] = "Changed"
+        return proceed(call.replace(messages=[first, *rest]))
+
+    model = ScriptedModel(default="Yes")
+    for middleware in [], [], [wrap_model(edit)], []:
+        Agent(model, middleware=middleware, engine=engine).run_sync([{"type": "text", "text": "Hi"}], session="s")
+    assert [request["messages"][0]["content"][0]["text"] for request in model.requests] == ["Hi", "Hi", "Changed", "Hi"]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ class Acting:
 
     def close(self) -> None:
         """Answer the calls that a crash or a pause left open, without running them."""
+        if not self.calls:
+            return
         paused = {approval.place for approval in approvals_in(self._turn.approvals)}
         places = range(len(self.calls))
         self._answer({at: ToolResult(PASSED_OVER if at in paused else INTERRUPTED, True) for at in places})

@@ -7,30 +7,11 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
 
+from worktop.log.frozen import frozen
 from worktop.log.records import RunRecord, StateChange
 from worktop.window.history import Entry
 from worktop.wire import Json
-
-
-class _ReadOnly(dict[str, Any]):
-    """Every run of a session is handed the same messages, so that none has to copy the history."""
-
-    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise TypeError("A stored message cannot be changed. Make a new one: message | {'content': ...}.")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-def read_only(value: Any) -> Any:
-    """A copy that shares its strings with `value`, so it is small, and quick to compare with it."""
-    if isinstance(value, dict):
-        return _ReadOnly({key: read_only(child) for key, child in value.items()})
-    return list(map(read_only, value)) if isinstance(value, list) else value
 
 
 def change_state(state: Json, change: StateChange) -> None:
@@ -70,5 +51,5 @@ class Journal:
         self.approvals = record.approvals or self.approvals
 
     def messages(self) -> list[Json]:
-        self._messages += (read_only(entry.original.raw) for entry in self.entries[len(self._messages) :])
+        self._messages += (frozen(entry.original) for entry in self.entries[len(self._messages) :])
         return list(self._messages)

@@ -2,22 +2,35 @@
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, count, groupby
 from typing import Any, NamedTuple
 
+from worktop.bulk import in_bulk
 from worktop.errors import LimitExceeded
+from worktop.log.frozen import Frozen
 from worktop.log.log import Branch, Log
 from worktop.window.history import Entry
 from worktop.window.render import messages_of
 from worktop.wire import Json, Message, Wire
 from worktop.wire.message import MAX_MESSAGES, identity, plain_copy
 
+BLOCK = 64
+
+
+def differences(first: Sequence[Any], second: Sequence[Any]) -> Iterator[int]:
+    """The places where the two have unequal items. Lists compare faster than their items one by one."""
+    length = min(len(first), len(second))
+    for start in range(0, length, BLOCK):
+        stop = min(start + BLOCK, length)
+        if (ours := first[start:stop]) != (theirs := second[start:stop]):
+            yield from compress(count(start), map(operator.ne, ours, theirs))
+
 
 def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
-    if first == second[: len(first)]:  # the usual case, in which a list skips each pair of the same object
+    if first == second[: len(first)]:
         return len(first)
-    return next(compress(count(), map(operator.ne, first, second)), min(len(first), len(second)))
+    return next(differences(first, second), min(len(first), len(second)))
 
 
 class History(NamedTuple):
@@ -53,27 +66,37 @@ class Reader:
         self._copies: dict[int, Message] = {}
 
     def copy(self, at: int) -> Message:
-        if at not in self._copies:
-            self._copies[at] = Message.copy_of(self.wire, self.items[at], f"{self.wire.field}[{self.offset + at}]")
-            if self.items[at] != self._copies[at].raw:  # it is, or holds, an SDK's object
+        if isinstance(item := self.items[at], Frozen) and item.message.wire is self.wire:
+            self._copies[at] = item.message
+        elif at not in self._copies:
+            self._copies[at] = Message.copy_of(self.wire, item, f"{self.wire.field}[{self.offset + at}]")
+            if item != self._copies[at].raw:  # it is, or holds, an SDK's object
                 self._given[at] = plain_copy(self._copies[at].raw, "")
         return self._copies[at]
 
     def read(self, like: Branch | None) -> History:
         """Messages that equal those of `like` cost one comparison and no more."""
         if like is None or like.frame.api != self.wire.api:
-            return History(self._given, None, 0, [self.copy(at) for at in range(len(self.items))])
-        shared = known = min(len(like.seen), len(self.items))
-        for at in compress(range(known), map(operator.ne, self.items, like.seen)):
+            return History(self._given, None, 0, self._from(0, ()))
+        shared = min(len(like.seen), len(self.items))
+        for at in differences(self._given, like.seen):
             if self.copy(at).digest != like.entries[at].original.digest:
                 shared = min(shared, at)
             else:
                 like.seen[at] = self.copy(at).raw
-        rest = [
-            like.entries[at].original if at < known and at not in self._copies else self.copy(at)
-            for at in range(shared, len(self.items))
-        ]
-        return _unfitted(self.wire, History(self._given, like, shared, rest), like)
+        for at in reversed(range(shared)):  # these need no private copy, and next time they will need no comparison
+            if not isinstance(item := self._given[at], Frozen) or like.seen[at] is item:
+                break
+            like.seen[at] = item
+        return _unfitted(self.wire, History(self._given, like, shared, self._from(shared, like.entries)), like)
+
+    def _from(self, start: int, compared: Sequence[Entry]) -> list[Message]:
+        """A message that was not copied when it was `compared` is the log's."""
+        with in_bulk(len(self.items) - start):
+            return [
+                compared[at].original if at < len(compared) and at not in self._copies else self.copy(at)
+                for at in range(start, len(self.items))
+            ]
 
 
 def _unfitted(wire: Wire, history: History, branch: Branch) -> History:

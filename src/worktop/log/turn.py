@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from worktop import tokens
 from worktop.errors import SessionBusy
-from worktop.log.journal import Journal, change_state, read_only
+from worktop.log.frozen import frozen
+from worktop.log.journal import Journal, change_state
 from worktop.log.log import Log
 from worktop.log.logs import Logs
 from worktop.log.records import NewMessage, RunRecord, StateChange
@@ -80,7 +81,7 @@ class Turn:
     def add(self, messages: Iterable[Json]) -> None:
         checked = [Message.copy_of(self.wire, message, "message") for message in messages]
         self._unsaved += checked
-        self.messages += (read_only(message.raw) for message in checked)
+        self.messages += map(frozen, checked)
         self.finished, self.approvals = {}, b"[]"
 
     def amended(self, messages: Sequence[Json]) -> list[Json]:
