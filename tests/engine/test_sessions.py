@@ -13,6 +13,8 @@ import pytest
 
 from support import CLAUDE, RESPONSES, Conversation, ToolCall, history, words
 from worktop import Engine, InvalidInput, NotFound, StoreError
+from worktop.errors import StoreError
+from worktop.stores import Cursor, Key
 
 FILE = "sqlite:///w.db"
 
@@ -219,3 +221,17 @@ def test_memory_stays_bounded_and_an_evicted_session_goes_on(engines):
     tracemalloc.stop()
     assert held < 3 * 2**20
     assert engine.send(talk.chat(1)).report.cached_tokens == first.report.tokens
+
+
+def test_a_damaged_record_fails_every_call_and_leaves_nothing_half_read():
+    key, messages = Key("", "", "s"), [{"role": "user", "content": "Hi"}]
+    with Engine(window=8_000, store="memory://") as writer:
+        reader = Engine(window=8_000, store=writer.store)
+        for engine in reader, writer:
+            engine.fit({"model": "gpt-4.1", "messages": messages}, session="s")
+        writer.store.append(key, writer.store.read(key, Cursor())[0], b"\xc1")
+        for _ in range(2):
+            with pytest.raises(StoreError, match="damaged"):
+                reader.fit({"model": "gpt-4.1", "messages": messages}, session="s")
+        writer.store.delete(key)
+        assert reader.fit({"model": "gpt-4.1", "messages": messages}, session="s").report.call == 1

@@ -117,12 +117,15 @@ class Log:
 
     def catch_up(self, cursor: Cursor, bodies: Sequence[bytes]) -> None:
         """Apply what a store's `read` returned."""
-        decoded = [(records.decode(body), len(body)) for body in bodies]
-        if cursor != self.cursor and cursor.length == len(decoded):  # all of it: it is new, or it lost records
+        if cursor != self.cursor and cursor.length == len(bodies):  # all of it: it is new, or it lost records
             self._reset()
-        with in_bulk(len(decoded)):
-            for record, size in decoded:
-                self.apply(record, size)
+        try:
+            with in_bulk(len(bodies)):
+                for body in bodies:  # one at a time, since most of a record is a plan that the next replaces
+                    self.apply(records.decode(body), len(body))
+        except BaseException:
+            self._reset()
+            raise
         self.cursor = cursor
 
     def apply(self, record: Record, size: int = 0, drafts: Mapping[int, Entry] | None = None) -> None:
@@ -196,7 +199,8 @@ class Log:
             return self.entries[added]
         entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
         self.by_digest.setdefault(added.digest, []).append(entry)
-        self.last_number = max(self.last_number, added.number)
+        if added.number > self.last_number:
+            self.last_number = added.number
         return entry
 
 

@@ -8,6 +8,7 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Bm25:
     """Texts are given as terms and numbered in order of arrival. Adding must not overlap with any other call."""
 
     def __init__(self, texts: Iterable[Sequence[str]] = ()) -> None:
-        self._postings: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))  # text, count, text, count...
+        self._postings: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))  # text, count, text...
         self._lengths = array("i")
         for text in texts:
             self.add(text)
@@ -53,7 +54,7 @@ class Bm25:
         """Give its terms to a text that was added with none."""
         self._lengths[number] = len(terms)
         for term, count in Counter(terms).items():
-            self._postings[term].extend((number, count))
+            self._postings[term].fromlist([number, count])
 
     def having(self, term: str) -> int:
         return len(self._postings.get(term, ())) // 2

@@ -7,7 +7,8 @@ at once, and has read it all a few searches later.
 
 import threading
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import msgspec
 import numpy as np
@@ -17,6 +18,7 @@ from worktop.search.chunks import chunks, size
 from worktop.search.guard import Results
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
+from worktop.text import well_formed
 
 CHUNK_SIZE = 200
 READ_PER_SEARCH = 16_000
@@ -102,14 +104,16 @@ class Recall:
     def _read(self, wanted: list[str], keys: Sequence[int]) -> None:
         latest = keys[-len(self._unread) - 1 :]  # as a rule, all that is unread is what was just said
         queue = list(filter(self._unread.__contains__, keys if self._unread.keys() - latest else latest))
-        if sum(len(self._unread[key]) for key in queue) > READ_PER_SEARCH:
-            queue = [*self._promising(wanted, queue, [self._unread[key].lower() for key in queue]), *reversed(queue)]
+        texts = list(map(self._unread.__getitem__, queue))
+        order: Iterable[int] = queue
+        if sum(map(len, texts)) > READ_PER_SEARCH:
+            order = chain(self._promising(wanted, queue, list(map(str.lower, texts))), reversed(queue))
         left: float = READ_PER_SEARCH
-        for key in queue:
+        for key in order:
             if left <= 0:
                 break
             if (text := self._unread.pop(key, None)) is not None:
-                left -= self._enter(key, text)
+                left -= self._enter(key, well_formed(text))
         if self._put_off:
             self._read_put_off(wanted)
 

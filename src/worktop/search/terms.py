@@ -6,7 +6,6 @@ A term holds only letters and digits, so no backend can take one for search synt
 import re
 import unicodedata
 from functools import lru_cache
-from itertools import chain
 
 import Stemmer
 
@@ -26,7 +25,7 @@ _LONGEST_WORD = 80  # anything longer is a blob that nobody will type
 def terms(text: str) -> list[str]:
     """Stems of words, the parts of names and ids as well as the whole, and Chinese words. Order means nothing."""
     text = unicodedata.normalize("NFKC", _COLOUR.sub("", text)).replace("’", "'")
-    found = list(chain.from_iterable(_word_terms(word) for word in _WORD.findall(text) if len(word) <= _LONGEST_WORD))
+    found = [term for word in _WORD.findall(text) if len(word) <= _LONGEST_WORD for term in _word_terms(word)]
     if not text.isascii():
         for run in _RUN.findall(text):
             found += _unspaced_terms(run)
@@ -37,7 +36,7 @@ def terms(text: str) -> list[str]:
 def _word_terms(word: str) -> tuple[str, ...]:
     if word.lower().endswith("n't"):
         return ()
-    parts = [_fold(part) for part in _PART.findall(_CLITIC.sub("", word))]
+    parts = list(map(_fold, _PART.findall(_CLITIC.sub("", word) if "'" in word else word)))
     kept = [IRREGULAR.get(part, part) for part in parts if part not in STOPWORDS]
     if len(parts) > 1:
         kept.append("".join(parts))  # "ORD-7731" is also found as "ord7731", and outranks other orders
@@ -47,6 +46,8 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 def _fold(word: str) -> str:
     """Without case or accents."""
+    if word.isascii():
+        return word.lower()
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", word.casefold())))
 
 

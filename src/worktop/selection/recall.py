@@ -11,7 +11,7 @@ from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
-from worktop.text import fenced, well_formed
+from worktop.text import fenced
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Ref, Scene, size
 from worktop.wire import Message
@@ -62,6 +62,8 @@ class _Searcher:
         view = entry.view
         if None in entry.retracted:
             return ""
+        if not view.calls and not view.results:
+            return view.text
         texts = [view.text] if view.text else []
         for call in view.calls:
             self._tools[call.id] = call.name
@@ -70,7 +72,7 @@ class _Searcher:
         for index, result in enumerate(view.results):
             if index not in entry.retracted and self._tools.get(result.call_id) not in self._skipped:
                 texts.append(result.text)
-        return well_formed("\n".join(texts))
+        return "\n".join(texts)
 
 
 def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:

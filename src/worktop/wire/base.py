@@ -35,7 +35,7 @@ class Result(NamedTuple):
     text: str
 
 
-class View(msgspec.Struct, frozen=True):
+class View(msgspec.Struct, frozen=True, gc=False):
     role: Role
     text: str = ""
     """The message's own words, without calls, results or reasoning."""

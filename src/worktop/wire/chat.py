@@ -36,7 +36,7 @@ class Chat(Wire):
         return View(
             role,
             text,
-            calls=[_call(call, f"tool_calls[{at}]") for at, call in enumerate(calls)],
+            calls=[_call(call, f"tool_calls[{at}]") for at, call in enumerate(calls)] if calls else (),
             reasoning=any(map(message.get, SIGNED_REASONING)),
             attachments=attachments,
         )

@@ -21,13 +21,14 @@ T = TypeVar("T")
 _IMMUTABLE = {str, int, float, bool, type(None)}
 
 
-class Message:
-    __slots__ = ("_derived", "_view", "digest", "raw", "wire")
+class Message(msgspec.Struct, eq=False, gc=False):
+    """A long session has too many for the collector to follow, so nothing derived from one may refer back to it."""
 
-    def __init__(self, wire: Wire, raw: Json, digest: bytes) -> None:
-        self.wire, self.raw, self.digest = wire, raw, digest
-        self._view: View | None = None
-        self._derived: dict[object, Any] = {}
+    wire: Wire
+    raw: Json
+    digest: bytes
+    _view: View | None = None
+    _derived: dict[object, Any] = {}
 
     @classmethod
     def copy_of(cls, wire: Wire, given: Any, path: str) -> "Message":
