@@ -7,6 +7,7 @@ import pytest
 from support import CLAUDE, Conversation, history, words
 from worktop import InvalidInput, SettingsError
 from worktop.knowledge import Hit
+from worktop.wire import WIRES
 
 STORY = "My neighbour keeps a tortoise called Wellington, who sleeps under the piano."
 QUESTION = "Where does that tortoise sleep?"
@@ -163,6 +164,20 @@ def test_a_memory_goes_with_the_message_that_it_came_from(engines, undo, by_tool
     assert [fact.value for fact in engine.memory.of("ann").list()] == ["Oslo"]
     undo(fitted.session)
     assert engine.memory.of("ann").list(history=True) == []
+
+
+@pytest.mark.parametrize("feeds_back", [False, True])
+def test_another_worker_repeats_a_note_from_memory(api, engines, tmp_path, feeds_back):
+    first, second = (engines(store=f"sqlite:///{tmp_path}/w.db", cache_markers=False) for _ in range(2))
+    first.memory.of("ann").remember("home city", "Oslo", standing=True)
+    talk, field = Conversation(api).user("Hello"), WIRES[api].field
+    sent = first.send(talk, user="ann").request[field]
+    first.memory.of("ann").remember("home city", "Paris")
+    if feeds_back:
+        talk.messages[:] = WIRES[api].split({field: sent})[1]
+    fitted = second.send(talk.reply("Hi").user("Go on"), user="ann")
+    assert fitted.request[field][: len(sent)] == sent and "Oslo" in str(sent) and "Paris" in shown(fitted)
+    assert "Oslo" not in str(fitted.session.export())
 
 
 def test_workflow_memory_is_shared_by_the_sessions_that_name_it(engine):

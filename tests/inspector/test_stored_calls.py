@@ -87,6 +87,24 @@ def test_retracted_text_is_withheld_from_earlier_calls_and_their_digests(engine,
     assert stored(engine)[-1].request == last.request
 
 
+def test_an_erased_memory_is_gone_from_the_store_and_from_earlier_calls(tmp_path):
+    with Engine(window=3_000, store=f"sqlite:///{tmp_path}/w.db") as engine:
+        ann = engine.memory.of("ann", workflow="trip")
+        ann.remember("home city", "Tromsoe", standing=True)
+        ann.remember("booking code", "ZX81", scope="workflow", standing=True)
+        fitted = engine.fit(Conversation(CHAT).user("hello").request(), session="s", user="ann", workflow="trip")
+        client = TestClient(inspector_app(engine.store, TOKEN), headers=AUTHORISED)
+
+        def seen():
+            text = client.get("/api/session?session=s&user=ann").text
+            return [word in text for word in ("Tromsoe", "ZX81", "[Erased.]")]
+
+        assert "Tromsoe" in str(fitted.request) and seen() == [True, True, False]
+        ann.forget("home city")
+        assert seen() == [False, True, True]
+        assert not any(b"Tromsoe" in file.read_bytes() for file in tmp_path.iterdir())
+
+
 def test_a_file_holds_each_message_once(engine):
     talk = Conversation(CHAT).user("Please look into the parcel UNIQUE-31415.")
     for _ in range(50):

@@ -3,13 +3,12 @@
 import secrets
 import socket
 import sys
-from contextlib import closing
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
 
-from worktop.cli.options import ConfigOption, StoreOption, existing_store
+from worktop.cli.options import ConfigOption, StoreOption, existing_engine
 from worktop.cli.output import say, warn
 
 
@@ -30,7 +29,7 @@ def command(
 
     token, six = secrets.token_urlsafe(24), ":" in host
     with (
-        closing(existing_store(store, config)) as opened,
+        existing_engine(store, config, embedder="", reranker="") as engine,
         socket.create_server((host, port), family=socket.AF_INET6 if six else socket.AF_INET) as listener,
     ):
         import uvicorn
@@ -40,5 +39,5 @@ def command(
             warn("This is plain HTTP, so the token and the conversations can be read on the network.")
         say(f"Inspector: http://{f'[{host}]' if six else host}:{port}/#token={quote(token)}")
         sys.stdout.flush()
-        app = inspector_app(opened, token, show_retracted=show_retracted)
+        app = inspector_app(engine.store, token, index=engine.index, show_retracted=show_retracted)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

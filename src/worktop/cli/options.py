@@ -1,7 +1,7 @@
 """Options that several commands share, and the store that they name."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -42,5 +42,5 @@ def existing_store(url: str | None, config: Path | None) -> Store:
         raise NotFound(f"{error} Name another with --store.") from None
 
 
-def existing_engine(url: str | None, config: Path | None) -> Engine:
-    return Engine(store=existing_store(url, config), config=config)
+def existing_engine(url: str | None, config: Path | None, **settings: Any) -> Engine:
+    return Engine(store=existing_store(url, config), config=config, **settings)

@@ -10,7 +10,7 @@ from hmac import compare_digest
 from worktop.errors import MissingExtra, SettingsError, StoreError
 from worktop.inspector.page import page
 from worktop.inspector.transcript import overview, to_bytes, transcript
-from worktop.stores import Cursor, Key, SessionInfo, Store
+from worktop.stores import Cursor, Index, Key, SessionInfo, Store, open_index
 from worktop.wire import Json
 
 try:
@@ -38,10 +38,13 @@ def check_token(token: str) -> None:
         raise SettingsError(f"The inspector's token needs at least {SHORTEST_TOKEN} ASCII characters, with no spaces.")
 
 
-def inspector_app(store: Store, token: str, *, show_retracted: bool = False) -> Starlette:
-    """Whoever has `token` can read every session in `store`, of every tenant and user."""
+def inspector_app(store: Store, token: str, *, index: Index | None = None, show_retracted: bool = False) -> Starlette:
+    """Whoever has `token` can read every session in `store`, of every tenant and user.
+
+    `index` holds the memories that the calls showed, if they are not in the store.
+    """
     check_token(token)
-    html = page()
+    html, index = page(), index or open_index(store)
 
     def guarded(answer: Callable[[Request], Response]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
@@ -66,7 +69,7 @@ def inspector_app(store: Store, token: str, *, show_retracted: bool = False) -> 
         bodies = store.read(key, Cursor())[1] if "\0" not in "".join(key) else []
         if not bodies:
             return _json({"error": "There is no such session."}, 404)
-        return _json(transcript(key, bodies, show_retracted=show_retracted))
+        return _json(transcript(key, bodies, index, show_retracted=show_retracted))
 
     return Starlette(
         routes=[

@@ -1,7 +1,7 @@
 """A session's calls, rebuilt from its records. The inspector stores nothing of its own.
 
 Text that was retracted is withheld from the calls before the retraction too, unless it is asked for. So are the digests
-and notes of those calls that could quote it.
+and notes of those calls that could quote it. Notes from memory get their facts from the index, less those erased.
 """
 
 import json
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from worktop.log.log import Branch, Log
+from worktop.log.memories import reword, unworded
 from worktop.log.records import CallRecord, Record, RetractionRecord
 from worktop.report import Report, report_of
-from worktop.stores import Key
+from worktop.stores import Index, Key
 from worktop.tokens import model_facts
 from worktop.window.history import Entry
 from worktop.window.render import assemble
@@ -50,11 +51,18 @@ class StoredCall(NamedTuple):
 
 
 class Calls:
-    def __init__(self, key: Key, records: Sequence[Record], *, show_retracted: bool = False) -> None:
+    def __init__(
+        self, key: Key, records: Sequence[Record], index: Index | None = None, *, show_retracted: bool = False
+    ) -> None:
         self._key, self._records, self._show_retracted = key, records, show_retracted
         self._final = Log(key)
         for record in records:
             self._final.apply(record)
+        notes = unworded(piece for record in records if isinstance(record, CallRecord) for piece in record.pieces)
+        if notes and index:
+            from worktop.memory.shelves import shown_in
+
+            reword(notes, shown_in(index, *key))
         self._blob = cache(lambda digest: json.loads(self._final.blobs[digest]))
 
     def original(self, entry: Entry) -> Json:

@@ -13,7 +13,7 @@ from worktop.log import records
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.report import LAYERS, Change
-from worktop.stores import Cursor, Key
+from worktop.stores import Cursor, Index, Key
 from worktop.text import clip
 from worktop.tokens import model_facts
 from worktop.window.history import Entry
@@ -46,8 +46,8 @@ def overview(key: Key, cursor: Cursor, bodies: Sequence[bytes]) -> Json:
     }
 
 
-def transcript(key: Key, bodies: Sequence[bytes], *, show_retracted: bool = False) -> Json:
-    calls = Calls(key, [records.decode(body) for body in bodies], show_retracted=show_retracted)
+def transcript(key: Key, bodies: Sequence[bytes], index: Index | None = None, *, show_retracted: bool = False) -> Json:
+    calls = Calls(key, [records.decode(body) for body in bodies], index, show_retracted=show_retracted)
     packer = _Packer(calls.original)
     packed = [packer.call(call) for call in calls]
     return {

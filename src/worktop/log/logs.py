@@ -12,6 +12,7 @@ from worktop.log import records
 from worktop.log.expiry import Expiry
 from worktop.log.log import LIVE_BRANCHES, Branch, Log
 from worktop.log.match import History, Match, Reader
+from worktop.log.memories import without_facts
 from worktop.stores import ConnectionLost, Key, Store
 from worktop.window.history import Entry
 
@@ -53,7 +54,7 @@ class Logs:
         self, log: Log, record: records.Record, drafts: Mapping[int, Entry] | None = None, aliases: Sequence[bytes] = ()
     ) -> bool:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
-        body = records.encode(record)
+        body = records.encode(without_facts(record))
         self._expiry.keep_sweeping()
         with log.lock:
             try:

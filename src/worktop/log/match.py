@@ -10,6 +10,7 @@ from worktop.bulk import in_bulk
 from worktop.errors import LimitExceeded
 from worktop.log.frozen import Frozen
 from worktop.log.log import Branch, Log
+from worktop.log.memories import HEADING
 from worktop.window.history import Entry
 from worktop.window.render import messages_of
 from worktop.wire import Json, Message, Wire
@@ -112,6 +113,8 @@ def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
         if piece.text is None and entries[piece.at].message is not entries[piece.at].original:
             raw = originals[piece.at]  # it may have been sent before it was retracted
             spellings.append(wire.apply(raw, piece.form) if piece.form else [raw])
+        if piece.text == HEADING and end < len(history.given) and history.message(end).view.text.startswith(HEADING):
+            spellings.append([history.message(end).raw])  # another worker wrote this note
         sent = next((sent for sent in spellings if _repeats(history, sent, end)), None)
         if sent is None:
             return history

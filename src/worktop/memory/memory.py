@@ -137,6 +137,10 @@ class Memories:
             changed |= {fact.id: latest.get(fact.topic) for fact in facts if fact.id in changed}
         return {id: fact for id, fact in changed.items() if fact is None or fact.id != id}
 
+    def texts(self) -> dict[str, str]:
+        """Of every fact within reach, replaced or not, by id."""
+        return {fact.id: fact.text for fact in self.list(history=True)}
+
     def extract(self, said: Sequence[Logged]) -> Future[Facts] | None:
         """Start learning from new messages in the background. None if there is no model or nothing to learn from."""
         extractor, scope = self._memory.extractor, self.default_scope

@@ -35,6 +35,14 @@ def places(tenant: str, user: str, session: str, workflow: str) -> Mapping[Scope
     return found
 
 
+def shown_in(index: Index, tenant: str, user: str, session: str) -> dict[str, str]:
+    """The texts of all the facts that a session may have shown, in any workflow, by id."""
+    reach = places(tenant, user, session, "")
+    own = reach["session"].owner
+    workflows = [Place(own, name) for name in index.shelves(own) if name.startswith("workflow:")]
+    return {f.id: f.text for place in (*reach.values(), *workflows) for f in decoded(index.shelf(*place)).facts}
+
+
 def change(index: Index, place: Place, edit: Callable[[Shelf], T]) -> T:
     """Apply an edit by compare-and-set. It runs again if another worker wrote first."""
     for _ in range(_ATTEMPTS):

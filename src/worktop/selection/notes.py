@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from worktop.cache import once
 from worktop.log.log import Log
+from worktop.log.memories import note_text, reword, unworded
 from worktop.selection.recall import is_partial, recall_note, search
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from worktop.memory import Fact, Memories
     from worktop.search.recall import Recalled
 
-MEMORY_HEADING = "[From memory. A later value of an attribute replaces an earlier one.]"
 EVIDENCE_HEADING = (
     "[Passages that may help. Cite those you use by number, like [{}]. If they differ, prefer the newest.]"
 )
@@ -44,10 +44,14 @@ class Selection:
         documents, facts = self._shown["passage"], self._shown["memory"]
         if documents and self._services.knowledge.stale(documents, self._glance):
             return "a document expired or changed"
-        if facts and self._glance and (changed := self._memories.stale(facts)):
-            if not all(changed.values()):
-                return "a memory was erased"
-            self._successors = [fact for fact in changed.values() if fact]
+        if not facts:
+            return None
+        changed = self._memories.stale(facts) if self._glance else dict.fromkeys(facts)
+        if not all(changed.values()):
+            return "a memory was erased"
+        self._successors = [fact for fact in changed.values() if fact]
+        if stored := unworded(self._prior.pieces):
+            reword(stored, self._memories.texts())
         return None
 
     def front(self, withdrawn: bool) -> list[Piece]:
@@ -130,9 +134,8 @@ class Selection:
         scene = self._scene
 
         def note(chosen: list[Fact]) -> Piece:
-            text = f"{MEMORY_HEADING}\n{fenced(chr(10).join(fact.text for fact in chosen), 'memory')}"
             refs = tuple(Ref("memory", fact.id) for fact in chosen)
-            return scene.said("notes", len(scene.entries) - 1, well_formed(text), refs=refs)
+            return scene.said("notes", len(scene.entries) - 1, note_text(fact.text for fact in chosen), refs=refs)
 
         shown = {ref.id for piece in pieces for ref in piece.refs} if facts else set()
         new = {fact.id: fact for fact in facts if fact.id not in shown}

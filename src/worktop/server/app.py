@@ -42,7 +42,7 @@ def create_app(engine: Engine) -> FastAPI:
     app.add_middleware(Proxy, gateway=gateway, accounts=accounts)
     public = ["/health", "/ready"]
     if settings.gateway.inspector_token is not None:  # it checks its own token, and a user's is no good there
-        inspector = inspector_app(engine.store, settings.gateway.inspector_token)
+        inspector = inspector_app(engine.store, settings.gateway.inspector_token, index=engine.index)
         app.mount(INSPECTOR, inspector)
         public += [INSPECTOR + path for path in ("", *PATHS)]
     app.add_middleware(Guard, access=settings.access, public=public)

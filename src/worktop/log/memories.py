@@ -1,0 +1,37 @@
+"""Notes from memory. A record holds only the ids of their facts, so erasing a fact leaves no copy in any session."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from worktop.log.records import CallRecord, Record
+from worktop.text import fenced, well_formed
+from worktop.window.scene import Piece
+
+HEADING = "[From memory. A later value of an attribute replaces an earlier one.]"
+"""Also all the text that a note has when it comes from the store."""
+ERASED = "[Erased.]"
+
+
+def note_text(facts: Iterable[str]) -> str:
+    return well_formed(HEADING + "\n" + fenced("\n".join(facts), "memory"))
+
+
+def without_facts(record: Record) -> Record:
+    if not isinstance(record, CallRecord) or not any(map(_is_note, record.pieces)):
+        return record
+    return replace(record, pieces=[replace(p, text=HEADING) if _is_note(p) else p for p in record.pieces])
+
+
+def unworded(pieces: Iterable[Piece]) -> list[Piece]:
+    return [piece for piece in pieces if piece.text == HEADING]
+
+
+def reword(notes: Iterable[Piece], facts: Mapping[str, str]) -> None:
+    """Give stored notes their text again. `facts` are texts by id, and an id's text never changes."""
+    for note in notes:
+        note.text = note_text(facts.get(ref.id, ERASED) for ref in note.refs)
+
+
+def _is_note(piece: Piece) -> bool:
+    return bool(piece.refs) and piece.refs[0].kind == "memory"
