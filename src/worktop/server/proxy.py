@@ -1,15 +1,15 @@
 """The routes under /v1. They are plain ASGI, since a framework's routing and parsing would cost as much as fitting."""
 
 import asyncio
-import re
 from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from worktop.server.accounts import Account, Accounts
 from worktop.server.asgi import Refusal, header, read_body
-from worktop.server.guard import CREDENTIALS, key_in
+from worktop.server.guard import CREDENTIALS, is_loopback, key_in
 from worktop.server.relay import Gateway, Relay
+from worktop.server.shared import is_stateless
 from worktop.server.turn import Caller
 from worktop.wire import WIRES
 
@@ -19,11 +19,8 @@ FITTED = {
     "/v1/messages": WIRES["anthropic"],
 }
 _KEY_PARAMETERS = ("key", "api_key", "api-key", "access_token", "subscription-key")
-# Users who share the gateway's key share an account, whose files, batches and stored replies are not for all of them.
-_STATELESS_READS = re.compile(r"/v1/models(/.*)?")
-_STATELESS_CALLS = re.compile(
-    r"/v1/(embeddings|moderations|rerank|completions|messages/count_tokens|(responses|chat/completions)/input_tokens)"
-)
+KEYLESS = "keyless"
+"""The credential of callers who send none. The empty one is the library's, and anyone can name a user."""
 
 
 class Proxy:
@@ -31,6 +28,7 @@ class Proxy:
 
     def __init__(self, app: ASGIApp, gateway: Gateway, accounts: Accounts) -> None:
         self._app, self._gateway, self._accounts = app, gateway, accounts
+        self._holds_key = bool(gateway.engine.settings.gateway.upstream_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
@@ -38,9 +36,9 @@ class Proxy:
         wire = FITTED.get(scope["path"].rstrip("/")) if scope["method"] == "POST" else None
         account = Account(wire.api if wire else None, scope["state"]["identity"])
         try:
-            if account.identity and not wire and not _stateless(scope):
+            if closed := _closed(scope, bool(wire), self._holds_key):
                 account.status = 403
-                await Refusal(403, "This route is closed while users share the provider's account.").answer(scope, send)
+                await Refusal(403, closed).answer(scope, send)
             elif (body := await read_body(receive)) is not None:
                 relay = Relay(self._gateway, scope, send, caller_of(scope), account)
                 await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
@@ -59,12 +57,17 @@ def caller_of(scope: Scope) -> Caller:
     keys = dict.fromkeys(key_in(scope, name) for name in CREDENTIALS)  # the provider may go by any of them
     query = parse_qsl(scope["query_string"].decode("latin-1"))
     keys |= dict.fromkeys(value for name, value in query if name.lower() in _KEY_PARAMETERS)
-    return Caller("\n".join(filter(None, keys)), header(scope, b"x-worktop-user") or None, session)
+    return Caller("\n".join(filter(None, keys)) or KEYLESS, header(scope, b"x-worktop-user") or None, session)
 
 
-def _stateless(scope: Scope) -> bool:
-    allowed = {"GET": _STATELESS_READS, "POST": _STATELESS_CALLS}.get(scope["method"])
-    return bool(allowed and allowed.fullmatch(scope["path"]))
+def _closed(scope: Scope, fitted: bool, holds_key: bool) -> str | None:
+    """Why a request may not go on."""
+    if scope["state"]["identity"]:
+        is_open = fitted or is_stateless(scope)
+        return None if is_open else "This route is closed while users share the provider's account."
+    if holds_key and not is_loopback((scope.get("server") or [""])[0]):
+        return "Beyond loopback, gateway.upstream_key needs access.jwt_secret or access.jwks."
+    return None
 
 
 async def _until_disconnect(work: asyncio.Task[None], receive: Receive) -> None:

@@ -19,6 +19,7 @@ from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
 from worktop.server.accounts import REPORT_HEADER, Account, report_id
 from worktop.server.asgi import Refusal, header, respond
+from worktop.server.shared import stored_part
 from worktop.server.turn import Caller, GatewayTurn, parse
 from worktop.server.upstream import FAILURES, Upstream, refusal_for, returned
 from worktop.server.windows import UNKNOWN, Windows
@@ -60,8 +61,8 @@ class Relay:
             if header(self._scope, b"content-encoding") not in ("", "identity"):
                 raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
             request = parse(body, wire)
-            if account.identity and (holder := wire.held_by_provider(request)):  # it could be another user's
-                raise Refusal(403, f"{holder} is closed while users share the provider's account. Send the history.")
+            if account.identity and (part := stored_part(request, wire)):
+                raise Refusal(403, f"{part} is closed while users share the provider's account. Send what it names.")
             account.model, account.owner = request.get("model") or "", self._caller.key()
             window = await self._gateway.windows.of(account.model, account.owner, self._scope)
             turn = GatewayTurn(engine, self._caller, wire, request, body, window)
