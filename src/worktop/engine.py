@@ -138,6 +138,8 @@ class Engine:
         if not all(name in ADDABLE for name in add_tools):
             raise InvalidInput(f"add_tools: expected a list of {' or '.join(ADDABLE)}, got {add_tools!r}.")
         if holder := wire.held_by_provider(request):
+            if notes or instructions:
+                raise InvalidInput(f"With {holder}, a request passes through: it takes no notes or instructions.")
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
             return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
         with tracing.span("fit", model) as span:

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from support import CHAT, CLAUDE, RESPONSES, Conversation, Provider, Reply, ToolCall, blocks, check, history, words
-from worktop import DoesNotFit, count_tokens
+from worktop import DoesNotFit, InvalidInput, count_tokens
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
 
@@ -190,6 +190,8 @@ def test_history_held_by_the_provider_passes_through(engine):
     request = Conversation(RESPONSES).results(("c1", "ok")).request(previous_response_id="resp_1")
     fitted = engine.fit(request, session="s")
     assert fitted.request == request and "previous_response_id" in str(fitted.report) and engine.sessions() == []
+    with pytest.raises(InvalidInput, match="takes no notes or instructions"):
+        engine.fit(request, instructions="Never quote a price.")
 
 
 def test_pinned_replies_still_alternate(engine):

@@ -104,6 +104,25 @@ def test_a_copy_round_every_backend_loses_nothing(new_url, workers, capsys):
     assert [info.records for info in moved.store.sessions(None, None)] == [2, 2]
 
 
+def test_a_command_does_not_delete_a_session_and_leave_its_memories(new_url, workers, monkeypatch, capsys):
+    url, index = new_url("redis"), new_url("sqlite")
+    engine = workers(url, index=index)
+    engine.fit(Conversation().user("I live in Oslo.").request(), session="s", user="ann")
+    engine.memory.of("ann", session="s").remember("home city", "Oslo")
+    delete = ["sessions", "delete", "s", "--user", "ann", "--store", url]
+    assert main(delete) == 1 and "WORKTOP_INDEX" in capsys.readouterr().err
+    monkeypatch.setenv("WORKTOP_INDEX", index)
+    assert main(delete) == 0 and engine.memory.of("ann").list() == []
+
+
+def test_a_retraction_reaches_the_sqlite_file_itself_at_once(workers, tmp_path):
+    engine = workers(f"sqlite:///{tmp_path}/w.db")
+    engine.fit(Conversation().user("My PIN is 9917.").request(), session="s").session.retract("#1", correction="None")
+    copy = tmp_path / "without-its-log.db"
+    copy.write_bytes((tmp_path / "w.db").read_bytes())
+    assert workers(f"sqlite:///{copy}").session("s").read("#1") == "None"
+
+
 def test_a_copy_from_nowhere_makes_no_store(capsys):
     assert main(["store", "copy", "sqlite:///typo.db", "sqlite:///new.db"]) == 1
     assert "no store at typo.db" in capsys.readouterr().err

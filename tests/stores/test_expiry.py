@@ -51,7 +51,8 @@ def test_pruning_spares_a_session_that_was_used_since_it_was_listed(url, workers
     assert engine.fit(HELLO, session="a").report.call == 1
 
 
-def test_the_prune_command(url, workers, capsys):
+def test_the_prune_command(url, workers, capsys, monkeypatch):
+    monkeypatch.setenv("WORKTOP_INDEX", "")
     engine = workers(url)
     engine.fit(HELLO, session="new", user="ann")
     (new,) = engine.store.contents()

@@ -18,7 +18,8 @@ from worktop.cli.options import (
     existing_store,
 )
 from worktop.cli.output import print_json, print_table, say, warn
-from worktop.errors import InvalidInput, NotFound
+from worktop.engine import Engine
+from worktop.errors import InvalidInput, NotFound, SettingsError
 from worktop.session import Session
 from worktop.stores import Key, SessionInfo, Store
 
@@ -98,8 +99,8 @@ def delete(
     config: ConfigOption = None,
 ) -> None:
     """Erase a session and all that derives from it. This cannot be undone."""
-    with _session(name, user, tenant, store, config) as session:
-        session.delete()
+    with _erasing(store, config) as engine:
+        engine.internals.session_at(_key(engine.store, name, user or "", tenant or "")).delete()
     say(f"Deleted session {name!r}.")
 
 
@@ -115,7 +116,7 @@ def prune(
     config: ConfigOption = None,
 ) -> None:
     """Drop the sessions that have been idle too long: everyone's, unless --user or --tenant is given."""
-    with existing_engine(store, config) as engine:
+    with _erasing(store, config) as engine:
         if (idle_for := idle or engine.settings.expire_after) is None:
             raise InvalidInput("Say how long a session must have been idle, such as --idle 30d.")
         found = [
@@ -132,6 +133,18 @@ def _session(
 ) -> Iterator[Session]:
     with existing_engine(url, config) as engine:
         yield engine.internals.session_at(_key(engine.store, name, user or "", tenant or ""))
+
+
+@contextmanager
+def _erasing(url: str | None, config: Path | None) -> Iterator[Engine]:
+    """Once a session is gone, nothing leads to the memories that came from it."""
+    with existing_engine(url, config) as engine:
+        if engine.index is None and engine.settings.index is None:
+            raise SettingsError(
+                "This store holds no memories, so those of its sessions would be left behind. Set WORKTOP_INDEX to the "
+                'workers\' index, or to "" if they have none.'
+            )
+        yield engine
 
 
 def _key(store: Store, name: str, user: str, tenant: str) -> Key:

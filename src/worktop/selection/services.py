@@ -88,6 +88,7 @@ class Services:
             self.index.drop_vectors(vector_owner(key))
             if not key.session.startswith(UNNAMED):
                 self.memories(key).retract(None if message is None else [message])
+            self.index.scrub()  # on SQLite this waits for the disk, so a power cut cannot undo a retraction
 
     def release(self, key: Key) -> None:
         """Erase what served only this session, which has expired. What was learnt about its user stays."""
