@@ -97,7 +97,7 @@ class Framer:
             margin=allowed.margin,
             calibration=calibration,
             alternate=alternate and wire.api == "openai-chat",
-            markers=settings.cache_markers and model.cache_marker == wire.cache_marker,
+            markers=settings.cache_markers and model.cache_marker in wire.cache_markers,
             choice=choice,
         )
         return envelope, frame, scene

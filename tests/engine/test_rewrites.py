@@ -171,6 +171,16 @@ def test_anthropic_gets_markers_on_what_will_be_sent_again(engines):
     assert markers(engines().send(Conversation(CLAUDE).user("Too short to cache.")).request) == 0
 
 
+def test_claude_gets_markers_through_a_router_too(engine):
+    talk = Conversation(CHAT, model="anthropic/claude-sonnet-4.5").user("Go.").chat(12).step("ok")
+    before, sent = json.dumps(talk.request()), engine.send(talk).request["messages"]
+    assert [markers(sent[at]) for at in (0, -2, -1)] == [1, 0, 1] and json.dumps(talk.request()) == before
+    assert sent[-1]["content"] == [{"type": "text", "text": "ok", "cache_control": {"type": "ephemeral"}}]
+    talk.messages[-1]["cache_control"] = {"type": "ephemeral", "ttl": "1h"}  # as LiteLLM's clients write it
+    assert markers(engine.send(talk).request) == 1
+    assert markers(engine.send(Conversation(CHAT).user("Go.").chat(12), session="gpt").request) == 0
+
+
 @pytest.mark.parametrize("theirs", range(1, 5))
 def test_a_clients_markers_stay_and_come_first(engine, theirs):
     talk = Conversation(CLAUDE).user("Go.").chat(12)

@@ -170,6 +170,15 @@ def test_claude_gets_cache_markers(framework, engine, provider):
     assert "cache_control" not in agent.kept() and "CachePoint" not in agent.kept()
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_claude_behind_a_router_gets_only_what_chat_completions_has(framework, engine, provider):
+    provider.script.extend(lookups(CHAT, 3, width=2))
+
+    framework(engine, provider, CHAT, model="anthropic/claude-sonnet-4.5").say(TASK)
+
+    assert all(isinstance(message.get("content"), str | None) for message in sent(provider)[-1]["messages"])
+
+
 @every_pair
 def test_what_is_retracted_is_not_sent_again(framework, api, engine, provider):
     call = ToolCall("get_parcel", {"number": 4111111111}, "call12345")

@@ -168,7 +168,8 @@ def _body(request: Request[T], items: Sequence[Any]) -> Json:
         names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
         allowed = {"type": "allowed_tools", "tools": [{"name": name} for name in names]}
         body["tool_choice"] = choice if isinstance(choice, dict) else allowed
-    if request.api == "anthropic" and request.own_markers:
+    # Having one stops the engine from adding any. In Chat Completions, frameworks drop Claude's from results.
+    if request.own_markers or request.api == "openai-chat":
         body["cache_control"] = {"type": "ephemeral"}
     return body | spell_options(request.api, request.output_limit, request.schemas) | (request.held or {})
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from worktop.tokens import model_facts
 from worktop.window.history import Entry
 from worktop.window.scene import Piece
 from worktop.wire import Json, Wire
@@ -60,11 +61,11 @@ def assemble(
     fitted = dict(request)
     if isinstance(request.get(wire.field), list | tuple) or messages != wire.items(request):
         fitted[wire.field] = messages  # a Responses input that was a string stays one while it can
-    if marked_from is not None:
+    if marked_from is not None and not alternate:
         places = [ends[at] for at in _worth_marking(pieces, marked_from) if ends[at] >= 0]
-        if wire.api == "anthropic":
-            add_markers(fitted, places)
-        elif places and pieces[-1].layer == "instructions" and not alternate:
+        if model_facts(request["model"]).cache_marker == "cache_control":
+            add_markers(fitted, places, len(system))
+        elif places and pieces[-1].layer == "instructions":
             add_breakpoint(messages, places[0], "text" if wire.api == "openai-chat" else "input_text")
     return fitted
 

@@ -19,7 +19,7 @@ EMPTY = "[empty]"
 class Anthropic(Wire):
     api = "anthropic"
     system_field = "system"
-    cache_marker = "cache_control"
+    cache_markers = ("cache_control",)
 
     def _is_system_prompt(self, item: Any) -> bool:
         return False

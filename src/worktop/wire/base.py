@@ -93,7 +93,7 @@ class Wire(ABC):
     """Where it holds a system prompt apart from them."""
     split_turns: ClassVar[bool] = True
     """Whether assistant messages in a row make one turn."""
-    cache_marker: ClassVar[str] = "prompt_cache_breakpoint"
+    cache_markers: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)
     reasoning_items: ClassVar[bool] = False
     """Whether reasoning is a message of its own, which the reply that it led to must follow."""
     strict_ids: ClassVar[bool] = True

@@ -23,6 +23,7 @@ class Chat(Wire):
     api = "openai-chat"
     split_turns = False
     strict_ids = False
+    cache_markers = content.MARKERS
 
     def view(self, message: Json) -> View:
         role = role_of(message, ROLES)

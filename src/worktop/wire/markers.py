@@ -1,4 +1,4 @@
-"""Cache markers: Anthropic caches nothing without them, and later GPT models only up to the last message."""
+"""Cache markers: Claude caches nothing without them, and later GPT models only up to the last message."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,21 +11,25 @@ MOST = 4
 EPHEMERAL = {"type": "ephemeral"}
 
 
-def add_markers(request: Json, ends: Iterable[int]) -> None:
+def add_markers(request: Json, ends: Iterable[int], prompts: int) -> None:
     """Mark the system prompt and the messages at `ends`, the most valuable first. `request` is the engine's own.
 
+    Routers take the same markers in Chat Completions, where the system prompt is the first `prompts` messages.
     A client's markers stay, and ours then go only after them: a short-lived one may not precede a longer-lived one.
     """
     if request.get("cache_control"):
         return
     messages = request["messages"]
-    in_messages = [at for at, message in enumerate(messages) for _ in _markers(message.get("content"))]
+    in_messages = [at for at, message in enumerate(messages) for _ in _markers([message])]
     theirs = len(in_messages) + sum(1 for field in ("tools", "system") for _ in _markers(request.get(field)))
+    ends = [at for at in dict.fromkeys(ends) if at > max(in_messages, default=-1)][: max(MOST - (theirs or 1), 0)]
     if not theirs and request.get("system"):
         request["system"] = _marked(request["system"])
-    ends = [at for at in dict.fromkeys(ends) if at > max(in_messages, default=-1)]
-    for at in ends[: max(MOST - (theirs or 1), 0)]:
-        messages[at] = messages[at] | {"content": _marked(messages[at]["content"])}
+    elif not theirs and prompts:
+        ends.append(prompts - 1)
+    for at in ends:
+        if messages[at].get("content"):
+            messages[at] = messages[at] | {"content": _marked(messages[at]["content"])}
 
 
 def add_breakpoint(messages: list[Json], at: int, text_type: str) -> None:
@@ -42,9 +46,11 @@ def add_breakpoint(messages: list[Json], at: int, text_type: str) -> None:
 def _markers(blocks: Any) -> Iterator[Json]:
     for block in blocks if isinstance(blocks, list | tuple) else ():
         if isinstance(block, dict):
-            if block.get("cache_control"):
+            function = block.get("function")  # of a tool in Chat Completions
+            if block.get("cache_control") or (isinstance(function, dict) and function.get("cache_control")):
                 yield block
             yield from _markers(block.get("content"))
+            yield from _markers(block.get("tool_calls"))
 
 
 def _marked(given: Any) -> list[Json]:
