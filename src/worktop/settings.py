@@ -17,7 +17,7 @@ from worktop.errors import SettingsError
 ENV_PREFIX = "WORKTOP_"
 DEFAULT_FILE = "worktop.toml"
 # Any other empty variable counts as unset. One of these is a secret that went missing on its way.
-_KEY_VARIABLES = ("WORKTOP_ACCESS__JWT_SECRET", "WORKTOP_ACCESS__JWKS")
+_MEANT_WHEN_EMPTY = ("WORKTOP_ACCESS__JWT_SECRET", "WORKTOP_ACCESS__JWKS", "WORKTOP_INDEX")
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
@@ -222,7 +222,7 @@ def _from_environment() -> dict[str, Any]:
     """WORKTOP_SHARES__DIGEST=0.3 is `shares.digest`."""
     values: dict[str, Any] = {}
     for name, text in os.environ.items():
-        if name.startswith(ENV_PREFIX) and (text or name in _KEY_VARIABLES):
+        if name.startswith(ENV_PREFIX) and (text or name in _MEANT_WHEN_EMPTY):
             value: Any = text
             for part in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
                 value = {part: value}
