@@ -103,7 +103,7 @@ class Acting:
     async def _perform(self, at: int, tools: Mapping[str, Tool]) -> tuple[ToolCall, ToolResult]:
         asked, tool = self.calls[at], tools.get(self.calls[at].name)
         decision = self._decisions.get(at)
-        arguments = formats.arguments_of(asked)
+        arguments = asked.parsed()
         if decision and decision.action == "edit":
             arguments = decision.arguments
         call = ToolCall(self._view, asked.id, asked.name, arguments or {}, tool, decision)

@@ -1,6 +1,5 @@
 """Writing each wire format: requests and replies. `worktop.wire` reads them."""
 
-import json
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -30,23 +29,12 @@ def request(api: str, system: str, messages: Sequence[Json], tools: list[Json], 
 def reply(api: str, text: str, calls: Sequence[Call] = ()) -> list[Json]:
     if not text and not calls:
         return []
+    made = list(map(WIRES[api].call, calls))
     if api == ANTHROPIC:
-        uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": arguments_of(c) or {}} for c in calls]
-        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *uses] if text else uses}]
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}, *made] if text else made}]
     if api == CHAT:
-        made = [{"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in calls]
         return [{"role": "assistant", "content": text or None} | ({"tool_calls": made} if made else {})]
-    items = [{"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments} for c in calls]
-    return [{"role": "assistant", "content": text}, *items] if text else items
-
-
-def arguments_of(call: Call) -> Json | None:
-    """None if the model did not write a JSON object."""
-    try:
-        arguments = json.loads(call.arguments or "{}")
-    except (ValueError, RecursionError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
+    return [{"role": "assistant", "content": text}, *made] if text else made
 
 
 def open_calls(wire: Wire, messages: Sequence[Json]) -> list[Call]:

@@ -3,7 +3,6 @@
 The spelling is what the engine counts, plans and logs. It is never sent: the framework writes its own request.
 """
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,15 +47,6 @@ def data_url(media_type: str | None, base64: str) -> str:
     return f"data:{media_type or 'application/octet-stream'};base64,{base64}"
 
 
-def arguments_of(call: Call) -> Json:
-    """A call's arguments as an object, even if the model wrote something else."""
-    try:
-        arguments = json.loads(call.arguments or "{}")
-    except ValueError:
-        arguments = None
-    return arguments if isinstance(arguments, dict) else {"input": call.arguments}
-
-
 def spell(said: Said, api: Api) -> list[Json]:
     if api == "openai-responses":
         return _responses(said)
@@ -90,10 +80,7 @@ def _chat(said: Said) -> Json:
     if said.role == "tool":
         message["tool_call_id"] = said.call_id
     if said.calls:
-        message["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in said.calls
-        ]
+        message["tool_calls"] = list(map(WIRES["openai-chat"].call, said.calls))
     if any(one.signature for one in said.reasoning):
         message["reasoning_details"] = [_thinking(one) for one in said.reasoning]
     elif said.reasoning:
@@ -122,10 +109,7 @@ def _anthropic(said: Said) -> Json:
             *map(_thinking, said.reasoning),
             *([{"type": "text", "text": said.text}] if said.text.strip() else []),
             *said.blocks,
-            *(
-                {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_of(call)}
-                for call in said.calls
-            ),
+            *map(WIRES["anthropic"].call, said.calls),
         ]
     return {"role": said.role, "content": content}
 
@@ -151,10 +135,7 @@ def _responses(said: Said) -> list[Json]:
     ]
     if content or not (items or said.calls):
         items.append({"role": said.role, "content": content})
-    return items + [
-        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
-        for call in said.calls
-    ]
+    return [*items, *map(WIRES["openai-responses"].call, said.calls)]
 
 
 def _responses_attachment(attachment: Attachment) -> Json:

@@ -87,6 +87,9 @@ class Anthropic(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
+    def call(self, call: Call) -> Json:
+        return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.as_object()}
+
     def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
         blocks = [
             {"type": "tool_result", "tool_use_id": one.call_id, "content": one.text}

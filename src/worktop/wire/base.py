@@ -4,6 +4,7 @@ The provider's own JSON stays the truth. Applying a form copies only what it cha
 travel along.
 """
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -28,6 +29,18 @@ class Call(NamedTuple):
     arguments: str
     custom: bool = False
     """Responses answers a custom tool's call with an item of another type."""
+
+    def parsed(self) -> Json | None:
+        """The arguments, or None if the model did not write a JSON object."""
+        try:
+            arguments = json.loads(self.arguments or "{}")
+        except (ValueError, RecursionError):
+            return None
+        return arguments if isinstance(arguments, dict) else None
+
+    def as_object(self) -> Json:
+        """For a format that takes nothing else."""
+        return {"input": self.arguments} if (arguments := self.parsed()) is None else arguments
 
 
 class Result(NamedTuple):
@@ -106,6 +119,10 @@ class Wire(ABC):
     @abstractmethod
     def _edit(self, message: Json, form: Form) -> Json | None:
         """The message in this form, or None if nothing is left of it."""
+
+    @abstractmethod
+    def call(self, call: Call) -> Json:
+        """As a reply holds it."""
 
     @abstractmethod
     def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:

@@ -61,6 +61,9 @@ class Chat(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
+    def call(self, call: Call) -> Json:
+        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
     def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
         return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in results]
 

@@ -71,6 +71,9 @@ class Responses(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
 
+    def call(self, call: Call) -> Json:
+        return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+
     def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
         return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in results]
 

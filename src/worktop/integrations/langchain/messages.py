@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from worktop.integrations.edits import Edit
-from worktop.integrations.spelling import Attachment, Reasoning, Said, arguments_of, data_url
+from worktop.integrations.spelling import Attachment, Reasoning, Said, data_url
 from worktop.wire import Call, Json
 from worktop.wire.base import Role
 from worktop.wire.content import is_text
@@ -129,7 +129,7 @@ def _edited_reply(message: AIMessage, edit: Edit) -> AIMessage:
         blocks = [_with_call(block, calls) if block.get("type") in CALLS else block for block in blocks]
         update["invalid_tool_calls"] = []
         update["tool_calls"] = [
-            {"type": "tool_call", "id": call.id, "name": call.name, "args": arguments_of(call)} for call in edit.calls
+            {"type": "tool_call", "id": call.id, "name": call.name, "args": call.as_object()} for call in edit.calls
         ]
     update["content"] = "".join(block["text"] for block in blocks) if isinstance(message.content, str) else blocks
     return message.model_copy(update=update)
@@ -157,7 +157,7 @@ def _with_call(block: Json, calls: dict[str, Call]) -> Json:
     id_field = "call_id" if "call_id" in block else "id"
     if (call := calls.get(block.get(id_field, ""))) is None:
         return block
-    arguments = arguments_of(call)
+    arguments = call.as_object()
     spellings = {"arguments": call.arguments, "partial_json": call.arguments, "args": arguments, "input": arguments}
     if block["type"] == "custom_tool_call":
         spellings["input"] = next(iter(arguments.values()), "")
