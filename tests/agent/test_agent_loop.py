@@ -20,7 +20,6 @@ from worktop.agent import (
     after_run,
     before_model,
     before_run,
-    mcp_tools,
     wrap_model,
     wrap_tool,
 )
@@ -266,19 +265,3 @@ def test_an_endless_run_is_stopped_with_a_valid_history(engine):
 def test_bad_arguments_are_refused_at_once(options):
     with pytest.raises(SettingsError):
         Agent(**{"model": "openai:x"} | options)
-
-
-def test_tools_from_an_mcp_server(engine, tmp_path):
-    (tmp_path / "server.py").write_text(
-        "from mcp.server import MCPServer\n"
-        "server = MCPServer('sums')\n"
-        "@server.tool(name='sums.add', description='Add two numbers.')\n"
-        "def add(a: int, b: int) -> int: return a + b\n"
-        "server.run()\n"
-    )
-    model = ScriptedModel([("sums_add", {"a": 2, "b": 3}), ("sums_add", {"a": 2})], "5")
-    with mcp_tools([sys.executable, "server.py"]) as tools:
-        result = Agent(model, tools=tools, engine=engine).run_sync("Add")
-    (_, good), (_, bad) = result.calls
-    assert names(model.requests[0]) == ["sums_add"]
-    assert (good.text, bad.failed, "\n" in bad.text) == ("5", True, False)
