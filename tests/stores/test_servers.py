@@ -53,6 +53,14 @@ def test_a_warm_call_makes_few_round_trips_and_moves_what_is_new(server, workers
         assert relay.bytes < 2_000
 
 
+def test_a_database_with_no_encoding_works(postgres, workers):
+    postgres.run("CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")  # initdb's choice in the C locale
+    engine = workers(postgres.url.removesuffix("postgres") + "plain")
+    engine.knowledge.add("退款", "退款需要五天。")
+    fitted = engine.fit(Conversation().user("退款要几天？").request(), session="会话")
+    assert (fitted.report.citations, [session.id for session in engine.sessions()]) == ({1: "退款"}, ["会话"])
+
+
 def test_an_append_whose_reply_is_lost_is_stored_once(server, workers):
     with Relay(server.port) as relay:
         engine, talk = workers(relay.before(server.new_url())), Conversation()

@@ -18,6 +18,7 @@ CONNECTIONS = 8  # for each process
 LONG_SECONDS = 600  # for a migration, or a write of any size
 
 _SCHEMA_LOCK = 0x776F726B746F70  # "worktop"
+_ENCODING = {"client_encoding": "utf8"}  # from a database in SQL_ASCII, psycopg would give text as bytes
 _DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "application_name": "worktop", "tcp_user_timeout": 10_000}
 _REFUSALS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf", "permission denied")
 """libpq gives no code for a failure to connect. These will not pass by themselves."""
@@ -44,7 +45,7 @@ class Postgres:
     def __init__(self, url: str) -> None:
         self.address = Address(url)
         try:
-            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _ENCODING
         except (psycopg.Error, ValueError):
             raise self.address.malformed from None
         self._pending: dict[str, Migrations] = {}
