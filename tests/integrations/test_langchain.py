@@ -178,6 +178,11 @@ def test_chat_anthropics_default_output_limit_leaves_a_small_window_usable(engin
     assert fit_messages(engine, model, ["Hello"]).report.reserve == 1_000
 
 
+def test_a_model_is_seen_through_its_retries(engine, provider):
+    report = fit_messages(engine, chat_model(provider, CLAUDE).with_retry(), ["Hello"]).report
+    assert (report.model, report.api) == ("claude-sonnet-5-5", CLAUDE)
+
+
 def test_the_window_of_an_unknown_model_comes_from_its_profile():
     model = GenericFakeChatModel(messages=iter(()), profile={"max_input_tokens": 5_000})
 

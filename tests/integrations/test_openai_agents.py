@@ -1,3 +1,5 @@
+import time
+
 import agents
 import openai
 import pytest
@@ -54,6 +56,22 @@ def test_a_run_resumes_after_an_approval(stored, engine, provider):
 
     assert "第3号包裹" in words(sent(provider)[-1])
     assert len(engine.session("s1", user="u1").handles()) == 3
+
+
+def test_a_steered_request_counts_toward_the_turn_limit(engine, provider):
+    support, queue = OpenAIAgents(engine, provider, RESPONSES), agents.RunInputQueue()
+
+    def interrupted(request):
+        LOOP.get_loop().call_soon_threadsafe(queue.steer, "No, the other parcel.")
+        time.sleep(0.2)
+        return "Too late."
+
+    provider.script.extend([interrupted] * 4)
+
+    with pytest.raises(agents.MaxTurnsExceeded):
+        LOOP.run(support.runner.run(support.agent, TASK, run_config=agents.RunConfig(input_queue=queue), max_turns=2))
+
+    assert len(sent(provider)) == 2
 
 
 def test_a_history_held_by_the_provider_passes_through(engine, provider):

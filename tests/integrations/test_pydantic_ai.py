@@ -1,27 +1,57 @@
 import asyncio
 import operator
+from dataclasses import replace
 
 import pytest
 from frameworks import LOOP, PydanticAI, get_parcel
 from pydantic import BaseModel
-from pydantic_ai import ModelRetry, Tool
-from pydantic_ai.capabilities import Caching, Hooks, ToolSearch
+from pydantic_ai import ModelRequest, ModelResponse, ModelRetry, SystemPromptPart, TextPart, Tool, UserPromptPart
+from pydantic_ai.capabilities import Caching, CapabilityOrdering, Hooks, ToolSearch
 from test_every_framework import TASK, lookups, sent
 
 from support import APIS, CHAT, CLAUDE, Reply, ToolCall, history, words
+from worktop.integrations.pydantic_ai import WorktopCapability
 
 
 def test_unchanged_messages_are_the_runs_own(engine, provider):
     support, seen = PydanticAI(engine, provider, CHAT), []
     support.say("Hello")
     hooks = Hooks(
-        prepare_model_request=lambda ctx, context: seen.append((ctx.messages[:], context.messages)) or context
+        prepare_model_request=lambda ctx, context: seen.append((ctx.messages[:], context.messages)) or context,
+        ordering=CapabilityOrdering(position="innermost", wrapped_by=[WorktopCapability]),
     )
 
     LOOP.run(support.agent.run("And?", message_history=support.history, capabilities=[hooks]))
 
     ((kept, shown),) = seen
     assert shown is not kept and len(shown) == len(kept) == 3 and all(map(operator.is_, kept, shown))
+
+
+def test_what_a_later_capability_adds_is_fitted_too(engine, provider):
+    def add(ctx, context):
+        return replace(context, messages=[*context.messages, ModelRequest([UserPromptPart("A long note. " * 5_000)])])
+
+    LOOP.run(PydanticAI(engine, provider, CHAT).agent.run("Hello", capabilities=[Hooks(prepare_model_request=add)]))
+
+    assert engine.reports[0].full_tokens > 8_000 > engine.reports[0].tokens
+
+
+def test_a_replaced_system_prompt_stays_replaced_and_a_passing_one_passes(engine, provider):
+    support = PydanticAI(engine, provider, CHAT)
+    extras = {
+        0: [SystemPromptPart("Refunds are open.", context_id="system_prompt:refunds")],
+        2: [SystemPromptPart("Refunds are closed.", context_id="system_prompt:refunds")],
+        4: [SystemPromptPart("The budget is QX-7741.", scope="request")],
+    }
+    for turn in range(60):
+        request = ModelRequest([*extras.get(turn, ()), UserPromptPart(f"Parcel {turn}?")])
+        support.history += [request, ModelResponse([TextPart(get_parcel(turn))])]
+
+    support.say("Thanks.")
+
+    (body,) = sent(provider)
+    assert engine.reports[0].rewrite and "QX-7741" not in words(body)
+    assert any("Refunds are closed." in words(m) for m in body["messages"] if m["role"] == "system")
 
 
 def test_a_system_prompt_in_the_history_outlives_rewrites(engine, provider):

@@ -7,7 +7,8 @@ from typing import Any
 
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableBinding, ensure_config
+from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import get_runtime
@@ -116,7 +117,7 @@ def _request(
     engine: Engine, model: Runnable[Any, Any], system: list[BaseMessage], tools: Sequence[Any], schema: Any
 ) -> Request[Any]:
     bound: Json = {}
-    while isinstance(model, RunnableBinding):
+    while isinstance(model, RunnableBindingBase):  # from `bind`, `with_config` or `with_retry`
         bound, model = {**model.kwargs, **bound}, model.bound
     settings = {**vars(model), **(getattr(model, "model_kwargs", None) or {}), **bound}
     name = next((settings[f] for f in ("model_name", "model", "model_id") if isinstance(settings.get(f), str)), "")
@@ -143,7 +144,7 @@ def _request(
 
 def _api(model: Any, bound: Json, tools: Sequence[Any]) -> Api:
     """Providers with a format of their own follow the rules of Chat Completions closely enough."""
-    if "anthropic" in getattr(model, "_llm_type", ""):
+    if hasattr(model, "anthropic_api_key") or "Anthropic" in type(model).__name__:  # the second, on Vertex AI
         return "anthropic"
     uses_responses = getattr(model, "_use_responses_api", None)  # ChatOpenAI decides for each request
     payload = {"tools": [tool if isinstance(tool, dict) else {"type": "function"} for tool in tools], **bound}

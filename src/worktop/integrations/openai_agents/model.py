@@ -53,8 +53,9 @@ def current_run() -> Run:
 class FittingModel(Model):
     def __init__(self, wrapped: Model) -> None:
         self.wrapped = wrapped
-        # Whatever else the runner asks of a model, such as advice on retries, the real one answers.
-        for name in vars(Model).keys() - Model.__abstractmethods__:
+        # Whatever else the runner asks of a model, such as advice on retries, the real one answers. The exception is
+        # its promise to count a turn when it sends: it would do that only if the runner held it, and not this wrapper.
+        for name in vars(Model).keys() - Model.__abstractmethods__ - {"_reports_dispatch"}:
             if not name.startswith("__") and callable(getattr(Model, name)):
                 setattr(self, name, getattr(wrapped, name))
 

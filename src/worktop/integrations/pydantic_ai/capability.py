@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from anyio import to_thread
 from pydantic_ai import FunctionToolset, ModelResponse, RunContext, Tool, ToolDefinition
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.settings import ModelSettings
 
@@ -42,6 +42,10 @@ class WorktopCapability(AbstractCapability[Any]):
     @classmethod
     def get_serialization_name(cls) -> None:
         """An engine cannot be written in an agent's spec."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Last, wherever it is listed, so that it fits what the others have added."""
+        return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> "WorktopCapability":
         return copy(self)

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic_ai.messages import CachePoint, ModelMessage, ModelRequest, ModelResponse, UserPromptPart
 
 SPEECH = {"response", "user-prompt", "tool-return", "retry-prompt", "retry-feedback"}
-CONVERSATION = {*SPEECH, "system-prompt"}
 
 
 @dataclass(slots=True)
@@ -26,6 +25,13 @@ class Unit:
     def kind(self) -> str:
         return getattr(self.value, "part_kind", "response")
 
+    @property
+    def is_conversation(self) -> bool:
+        """A system prompt that replaces another, or that holds for one request, is the framework's to show or hide."""
+        if self.kind == "system-prompt":
+            return self.value.scope == "conversation" and self.value.context_id is None
+        return self.kind in SPEECH
+
 
 class History:
     def __init__(self, messages: Sequence[ModelMessage]) -> None:
@@ -38,8 +44,8 @@ class History:
         start = next((unit.at for unit in units if unit.kind in SPEECH), len(units))
         self._opening = units[:start]
         self.prompts: list[str] = [unit.value.content for unit in self._opening if unit.kind == "system-prompt"]
-        self.conversation = [unit for unit in units[start:] if unit.kind in CONVERSATION]
-        self._records = [unit for unit in units[start:] if unit.kind not in CONVERSATION]
+        self.conversation = [unit for unit in units[start:] if unit.is_conversation]
+        self._records = [unit for unit in units[start:] if not unit.is_conversation]
         """The framework's own records, as of a change of tools or instructions. They always stay."""
         self._instructions = getattr(messages[-1], "instructions", None)
 
