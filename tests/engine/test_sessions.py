@@ -13,7 +13,6 @@ import pytest
 
 from support import CLAUDE, RESPONSES, Conversation, ToolCall, history, words
 from worktop import Engine, InvalidInput, NotFound, StoreError
-from worktop.errors import StoreError
 from worktop.stores import Cursor, Key
 
 FILE = "sqlite:///w.db"
