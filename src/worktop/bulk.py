@@ -1,4 +1,4 @@
-"""For the work that a process does once, when it first meets a long session."""
+"""For the work that a process does once, when it first meets a long session or a huge text."""
 
 import gc
 from collections.abc import Iterator

@@ -8,6 +8,7 @@ import pytest
 
 from support import CHAT, Conversation, ToolCall, words
 from worktop import DoesNotFit
+from worktop.window import excerpt
 from worktop.window.records import rows_of
 
 ORDERS = json.dumps({"total": 120, "items": [{"sku": f"K-{at}", "price": at + 0.5} for at in range(120)]})
@@ -96,6 +97,15 @@ def test_a_result_over_its_cap_is_excerpted_only_for_a_model_that_can_read_the_r
     assert result_in(engines().send(Conversation().user("Go.").step(text))) == text
     talk = Conversation(tools=("lookup", "recall")).user("Go.").step(text)
     assert "recall opens #3" in result_in(engines().send(talk))
+
+
+def test_a_long_task_is_ranked_once_however_many_rewrites_cut_it(engine, monkeypatch):
+    ranked = []
+    monkeypatch.setattr(excerpt, "_lines", lambda text, lines=excerpt._lines: ranked.append(text) or lines(text))
+    talk = Conversation().user(TRACE)
+    reports = [engine.send(talk.chat(3, length=100).user("Go on.")).report for _ in range(10)]
+    assert sum(report.rewrite is not None for report in reports) > 2
+    assert ranked == [TRACE]
 
 
 def test_recalled_text_is_not_shrunk_again(engine):

@@ -83,3 +83,10 @@ def test_code_and_prose_are_not_taken_for_printouts():
 def test_groups_of_rows_make_one_table():
     trips = [[{"leg": "A1", "fare": 10}, {"leg": "A2", "fare": 20}], [{"leg": "B1", "fare": 5}]]
     assert rendered(json.dumps(trips)) == "(3 rows in 2 groups): group|leg|fare\n1|A1|10\n1|A2|20\n2|B1|5"
+
+
+def test_cutting_a_huge_text_does_not_count_all_its_lines():
+    text, counted = "".join(f"{number * 7919:x}" for number in range(150_000)), []
+    shown = excerpt(text, 1_000, lambda part: counted.append(len(part)) or count(part), "", "original: #1")
+    assert 800 < count(shown) <= 1_000
+    assert sum(counted) < len(text) / 5

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
+from worktop.cache import Cache
 from worktop.errors import MissingExtra, SettingsError, WorktopError
 
 Count = Callable[[str], int]
@@ -27,6 +28,8 @@ _PIECE = 4096
 _WORD_END = re.compile(r'[^\W_](?=[ \n\r\t,.:;"()，。、])')
 
 _loading = threading.Lock()
+_counted = Cache[tuple[Count, int, int], int](256)
+"""Of long texts, by length and hash. One is counted as a part of its message, and again when it is cut."""
 
 
 def o200k(text: str) -> int:
@@ -70,6 +73,8 @@ def _load_o200k(path: str) -> Callable[[str], list[int]]:
 
 
 def _in_pieces(count: Count, text: str) -> int:
+    if known := _counted.get(key := (count, len(text), hash(text))):
+        return known
     total = start = 0
     while len(text) - start > _PIECE:
         limit = start + _PIECE
@@ -77,7 +82,9 @@ def _in_pieces(count: Count, text: str) -> int:
         end = word_end.end() if word_end else limit
         total += count(text[start:end]) + (word_end is None)  # a cut inside a word can shift the count by one
         start = end
-    return total + count(text[start:])
+    total += count(text[start:])
+    _counted.put(key, total)
+    return total
 
 
 def from_file(path: str | os.PathLike[str]) -> Count:

@@ -7,49 +7,70 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
+from worktop.bulk import in_bulk
 from worktop.text import well_formed
-from worktop.window.lines import facts, segments, template, words
+from worktop.window.lines import LONGEST, facts, segments, template, words
 from worktop.window.unwrap import readable
+from worktop.wire import Message
 
 GAP_TOKENS = 5
 MOST_CANDIDATES = 5_000
+MOST_PASSED_OVER = 50_000
+"""Tokens of lines that did not fit, after which the search for one that does is given up."""
 
 # What a line is worth for being the first or last, matching the request best, and what it holds.
 OPENING, CLOSING, ASKED, TROUBLE, DEFINITION, NEW_FACT = 2, 1.5, 3, 2, 0.7, 0.3
 # The shares of that which go to a line that repeats another, and to a line's neighbours.
 REPEATED, FOLLOWING, PRECEDING = 0.3, 0.7, 0.5
 
-_TROUBLE = re.compile(r"(?i:error|exception|fail|fatal|panic|denied|caused by)|错误|异常|失败")
+_TROUBLE = re.compile(r"error|exception|fail|fatal|panic|denied|caused by|错误|异常|失败")
 _FRAME = re.compile(r'\s+(?:File ".*", line \d|at \S+.*:\d)')
 _DEFINITION = re.compile(r"[\s\d:]*(?:#{1,4} |(?:export |pub |async )*(?:def|class|func|fn|function|interface) )")
 
 
-Rankings = dict[tuple[str, str], tuple[list[str], list[int | None], list[int]]]
-"""By text and what was asked: its lines, their parents and their order of worth."""
+class _Ranking(NamedTuple):
+    """What an excerpt of any size is chosen from. However long the text, it holds a bounded number of lines."""
+
+    total: int
+    order: list[int]
+    """The numbers of the candidates, the most useful first."""
+    lines: dict[int, str]
+    parents: dict[int, int | None]
 
 
 def excerpt(
-    text: str, limit: int, count: Callable[[str], int], asked: str, original: str, rankings: Rankings | None = None
+    text: str, limit: int, count: Callable[[str], int], asked: str, original: str, holder: Message | None = None
 ) -> str:
     """`text` within `limit` tokens. `original` says where the whole of it is.
 
-    A caller that tries several limits passes the same `rankings` each time.
+    `holder` is the message that the text came in. With it, the text is ranked once, however often it is cut.
     """
     if len(text) < 20 * limit and count(text) <= limit:
         return text
-    rankings = {} if rankings is None else rankings
-    if (text, asked) not in rankings:
-        lines, parents = _lines(text)
-        rankings[text, asked] = lines, parents, _by_worth(lines, asked)
-    lines, parents, order = rankings[text, asked]
-    budget = limit - count(_mark(len(lines), len(lines), original))
+    rank = partial(_ranked, text, asked)
+    ranking = holder.derived(("ranking", len(text), hash(text), asked), rank) if holder else rank()
+    budget = limit - count(_mark(ranking.total, ranking.total, original))
     while True:
-        chosen = _choose(order, lines, parents, budget, count)
-        shown = "".join(_with_gaps(lines, chosen)) + _mark(len(chosen), len(lines), original)
+        chosen = _choose(ranking, budget, count)
+        shown = "".join(_with_gaps(ranking, chosen)) + _mark(len(chosen), ranking.total, original)
         if not chosen or (over := count(shown) - limit) <= 0:
             return shown
         budget -= over + budget // 50
+
+
+def _ranked(text: str, asked: str) -> _Ranking:
+    with in_bulk(len(text) // LONGEST):
+        lines, parents = _lines(text)
+        ranking = _Ranking(len(lines), _by_worth(lines, asked), {}, {})
+    at: int | None
+    for at in ranking.order:
+        while at is not None and at not in ranking.lines:
+            ranking.lines[at], ranking.parents[at] = lines[at], parents[at]
+            at = parents[at]
+    return ranking
 
 
 def _mark(shown: int, total: int, original: str) -> str:
@@ -87,7 +108,7 @@ def _by_worth(lines: list[str], asked: str) -> list[int]:
         kind = template(line)
         if kind in kinds_seen:  # a log says the same thing many times over
             value *= REPEATED if relevance[at] < best else 1
-        elif _TROUBLE.search(line):
+        elif _is_trouble(line):
             value += TROUBLE
         elif _DEFINITION.match(line):
             value += DEFINITION
@@ -105,22 +126,25 @@ def _by_worth(lines: list[str], asked: str) -> list[int]:
     return sorted(range(len(lines)), key=worth.__getitem__, reverse=True)[:MOST_CANDIDATES]
 
 
+def _is_trouble(line: str) -> bool:
+    return bool(_TROUBLE.search(line.lower()))  # a pattern that ignores case is several times slower
+
+
 def _favour_causes(lines: list[str], worth: list[float]) -> None:
     """Of a stack trace, only the frames next to an error's own line are worth much."""
     frames = [at for at, line in enumerate(lines) if _FRAME.match(line)]
     for at in frames if len(frames) > 4 else ():
-        near_cause = any(_TROUBLE.search(line) and not line[0].isspace() for line in lines[max(at - 2, 0) : at + 4])
+        near_cause = any(_is_trouble(line) and not line[0].isspace() for line in lines[max(at - 2, 0) : at + 4])
         for own in range(at, min(at + 2, len(lines))):  # Python prints the source line under its frame
             if lines[own][0].isspace():
                 worth[own] = worth[own] + TROUBLE if near_cause else 0
 
 
-def _choose(
-    order: list[int], lines: list[str], parents: list[int | None], budget: int, count: Callable[[str], int]
-) -> set[int]:
-    chosen: set[int] = set()
+def _choose(ranking: _Ranking, budget: int, count: Callable[[str], int]) -> set[int]:
+    _, order, lines, parents = ranking
+    chosen, passed_over = set[int](), 0
     for at in order:
-        if budget <= GAP_TOKENS:
+        if budget <= GAP_TOKENS or passed_over > MOST_PASSED_OVER:
             break
         needed = [] if at in chosen else [at]
         while needed and (parent := parents[needed[-1]]) is not None and parent not in chosen:
@@ -129,16 +153,19 @@ def _choose(
         if (cost := sum(count(lines[one]) for one in needed) + gaps * GAP_TOKENS) <= budget:
             chosen.update(needed)
             budget -= cost
+        else:
+            passed_over += cost
     return chosen
 
 
-def _with_gaps(lines: list[str], chosen: set[int]) -> Iterator[str]:
+def _with_gaps(ranking: _Ranking, chosen: set[int]) -> Iterator[str]:
+    total, _, lines, _ = ranking
     last, ends_line = -1, True
-    for at in [*sorted(chosen), len(lines)] if chosen else ():
-        if not ends_line and (at > last + 1 or at == len(lines)):
+    for at in [*sorted(chosen), total] if chosen else ():
+        if not ends_line and (at > last + 1 or at == total):
             yield "\n"
         if at > last + 1:
             yield f"[…{at - last - 1}]\n"
-        if at < len(lines):
+        if at < total:
             yield lines[at]
             last, ends_line = at, lines[at].endswith("\n")

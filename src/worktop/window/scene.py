@@ -1,7 +1,7 @@
 """What a plan is made from (`Scene`), and what it is made of (`Piece`)."""
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -9,7 +9,6 @@ import msgspec
 
 from worktop.settings import Settings, ToolRule
 from worktop.tokens import Counter, Model
-from worktop.window.excerpt import Rankings
 from worktop.window.history import Entry
 from worktop.wire import Call, Form, Wire
 
@@ -82,8 +81,6 @@ class Scene:
     """The name of a tool in the request with which the model can open a handle."""
     summaries: Sequence[Summary] = ()
     """All that the log holds, whichever history they read."""
-    rankings: Rankings = field(default_factory=dict)
-    """Of the texts that this plan has excerpted."""
 
     @cached_property
     def history_tokens(self) -> int:

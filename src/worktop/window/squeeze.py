@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from worktop.text import clip, fenced, well_formed
 from worktop.window.excerpt import excerpt
-from worktop.window.history import Answer, latest_request, pair
+from worktop.window.history import Answer, Entry, latest_request, pair
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.text import original_at
 from worktop.wire import Form
@@ -90,12 +90,12 @@ def _cut_words(scene: Scene, at: int, form: Form, limit: int) -> None:
     entry = scene.entries[at]
     text = form.text or entry.view.text
     # Someone who pastes something long says what they want just before or after it.
-    form.text = _excerpt(scene, text, entry.handle(), limit, asked=f"{text[:200]} {text[-200:]}")
+    form.text = _excerpt(scene, text, entry, limit, asked=f"{text[:200]} {text[-200:]}")
     form.why.append("excerpted")
 
 
 def _cut_aside(scene: Scene, at: int, form: Form, limit: int) -> None:
-    text = _excerpt(scene, form.aside or "", scene.entries[at].handle(), limit, _asked(scene, at))
+    text = _excerpt(scene, form.aside or "", scene.entries[at], limit, _asked(scene, at))
     form.aside = fenced(text, "tool results with no call")
     form.why.append("excerpted")
 
@@ -111,15 +111,14 @@ def _cut_arguments(scene: Scene, at: int, index: int, form: Form, limit: int) ->
 def _cut_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
     entry = scene.entries[answer.at]
     asked = f"{answer.call.arguments[:2000] if answer.call else ''} {_asked(scene, answer.at)}"
-    text = _excerpt(scene, entry.view.results[answer.result].text, entry.handle(answer.result), limit, asked)
+    text = _excerpt(scene, entry.view.results[answer.result].text, entry, limit, asked, answer.result)
     form.results[answer.result] = fenced(text, "an external tool") if "labelled" in form.why else text
     form.why.append("excerpted")
 
 
-def _excerpt(scene: Scene, text: str, handle: str, limit: int, asked: str) -> str:
-    return excerpt(
-        well_formed(text), limit, scene.counter.text, asked, original_at(handle, scene.reader), scene.rankings
-    )
+def _excerpt(scene: Scene, text: str, entry: Entry, limit: int, asked: str, result: int | None = None) -> str:
+    original = original_at(entry.handle(result), scene.reader)
+    return excerpt(well_formed(text), limit, scene.counter.text, asked, original, entry.message)
 
 
 def _asked(scene: Scene, at: int) -> str:
