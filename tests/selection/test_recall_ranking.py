@@ -80,3 +80,18 @@ def test_a_huge_message_is_read_a_part_at_a_time_starting_with_what_is_sought(mo
 
     recall.add({1: "[Retracted.]"})
     assert not recall.search("Row 4321 is in stock", range(3))
+
+
+def test_a_message_too_long_to_finish_is_read_only_where_it_is_sought(monkeypatch):
+    monkeypatch.setattr(module, "LONGEST_READ", 10_000)
+    monkeypatch.setattr(module, "MOST_READ_UNSOUGHT", 10)
+    read = []
+    monkeypatch.setattr(module, "terms", lambda text, terms=module.terms: read.append(text) or terms(text))
+    rows = "".join(f"Row {number} is in stock.\n" for number in range(5_000))
+    recall = chat(3, {1: rows})
+    assert not recall.search("zeppelin", range(3))
+    assert not any("Row" in text for text in read)
+    assert "Row 4321 " in recall.search("4321", range(3))[0].text
+
+    recall.add({3: f"{rows}The Zeppelin is sold out."})  # a word that was sought in vain is sought again
+    assert "Zeppelin" in recall.search("zeppelin", range(4))[0].text

@@ -7,12 +7,13 @@ at once, and has read it all a few searches later.
 
 import threading
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 
 import msgspec
 import numpy as np
 
+from worktop.cache import Cache
 from worktop.search.bm25 import Bm25, Floats
 from worktop.search.chunks import chunks, size
 from worktop.search.guard import Results
@@ -25,8 +26,11 @@ READ_PER_SEARCH = 16_000
 """In the units of `size`, roughly tokens."""
 LONGEST_READ = 500_000
 """Characters. The chunks of a longer message form a queue of their own, which is read in the same way."""
+MOST_READ_UNSOUGHT = 1_600
+"""Chunks. A longer queue would slow too many searches, so it is read only where it has a query's words."""
 
 _SOUGHT_TERMS = 8
+_SCANS_KEPT = 100_000  # chunk numbers
 _WEAKEST = 0.2  # of the best hit's score
 
 
@@ -61,6 +65,7 @@ class Recall:
         self._lock = threading.Lock()
         self._unread: dict[int, str] = {}
         self._put_off: dict[int, tuple[int, str]] = {}  # by chunk number: its key, and its text in lower case
+        self._scans = Cache[str, list[int]](_SCANS_KEPT)  # by word: those of them that hold it
         self._spans: dict[int, range] = {}  # of chunk numbers, by key
         self._texts: list[str] = []
         self._keys = array("q")
@@ -107,7 +112,9 @@ class Recall:
         texts = list(map(self._unread.__getitem__, queue))
         order: Iterable[int] = queue
         if sum(map(len, texts)) > READ_PER_SEARCH:
-            order = chain(self._promising(wanted, queue, list(map(str.lower, texts))), reversed(queue))
+            lowered = list(map(str.lower, texts))
+            promising = self._promising(wanted, queue, lambda word: [at for at, t in enumerate(lowered) if word in t])
+            order = chain(promising, reversed(queue))
         left: float = READ_PER_SEARCH
         for key in order:
             if left <= 0:
@@ -126,22 +133,31 @@ class Recall:
             self._keywords.add(terms(chunk) if at_once else ())
             if not at_once:
                 self._put_off[number] = key, chunk.lower()
+        if not at_once:
+            self._scans = Cache(_SCANS_KEPT)
         self._spans[key] = range(first, len(self._texts))
         return size(text) if at_once else 0
 
     def _read_put_off(self, wanted: list[str]) -> None:
-        queue = list(self._put_off)
-        promising = self._promising(wanted, queue, [lowered for _, lowered in self._put_off.values()])
-        for number in list(dict.fromkeys([*promising, *queue]))[: READ_PER_SEARCH // CHUNK_SIZE]:
+        promising = self._promising(wanted, range(len(self._texts)), self._put_off_with)
+        others = list(self._put_off) if len(self._put_off) <= MOST_READ_UNSOUGHT else ()
+        unread = filter(self._put_off.__contains__, chain(promising, others))
+        for number in islice(unread, READ_PER_SEARCH // CHUNK_SIZE):
             self._keys[number], _ = self._put_off.pop(number)
             self._keywords.fill(number, terms(self._texts[number]))
 
-    def _promising(self, wanted: list[str], queue: list[int], texts: list[str]) -> Iterator[int]:
-        """Those whose lower-case texts have the query's words, and their neighbours. A scan costs less than terms."""
-        promise = np.zeros(len(texts))
+    def _put_off_with(self, word: str) -> list[int]:
+        if (found := self._scans.get(word)) is None:
+            found = [number for number, (_, lowered) in self._put_off.items() if word in lowered]
+            self._scans.put(word, found, len(found) + 100)
+        return found
+
+    def _promising(self, wanted: list[str], queue: Sequence[int], scan: Callable[[str], list[int]]) -> Iterator[int]:
+        """Those with the query's words, and their neighbours. A `scan` of lower-case texts costs less than terms."""
+        promise = np.zeros(len(queue))
         for term in sorted(dict.fromkeys(wanted), key=self._keywords.having)[:_SOUGHT_TERMS]:
             start = term.removesuffix("i").removesuffix("e") if len(term) > 3 else term  # "happi" is not in "happy"
-            found = [at for at, text in enumerate(texts) if start in text]
+            found = scan(start)
             promise[found] += 1 / (len(found) + 1)
         for at in np.argsort(-promise, kind="stable")[: np.count_nonzero(promise)].tolist():
             yield queue[at]
