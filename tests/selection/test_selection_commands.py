@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from worktop import Engine
 from worktop.cli import knowledge, memory
 from worktop.errors import InvalidInput, NotFound
 
@@ -35,3 +36,11 @@ def test_memory(run):
             run(memory, line)
     assert run(memory, "erase --all --user ann") == "Facts erased: 2\n"
     assert run(memory, "erase hours --organisation") == "Facts erased: 1\n"
+
+
+@pytest.mark.parametrize("line", ["list", "search city", "add city Oslo", "erase --all"])
+def test_a_memory_command_closes_its_engine(run, monkeypatch, line):
+    closed, close = [], Engine.close
+    monkeypatch.setattr(Engine, "close", lambda engine: closed.append(close(engine)))
+    run(memory, f"{line} --user ann")
+    assert len(closed) == 1

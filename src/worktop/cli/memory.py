@@ -1,7 +1,8 @@
 """`worktop memory`."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from worktop.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from worktop.memory import Fact, Memories
+    from worktop.memory.facts import Scope
 
 app = typer.Typer(help="List, search, add and erase what is remembered about a user.", rich_markup_mode=None)
 
@@ -35,7 +37,8 @@ def list_(
     config: ConfigOption = None,
 ) -> None:
     """Show the current facts, oldest first."""
-    _show(_memories(user, organisation, tenant, store, config).list(history=history), as_json)
+    with _memories(user, organisation, tenant, store, config) as memories:
+        _show(memories.list(history=history), as_json)
 
 
 @app.command()
@@ -50,7 +53,8 @@ def search(
     config: ConfigOption = None,
 ) -> None:
     """Show the facts that bear on a query."""
-    found = _memories(user, organisation, tenant, store, config).search(query, k)
+    with _memories(user, organisation, tenant, store, config) as memories:
+        found = memories.search(query, k)
     for warning in found.warnings:
         warn(warning)
     _show(found, as_json)
@@ -69,9 +73,10 @@ def add(
     config: ConfigOption = None,
 ) -> None:
     """Store a fact in place of the attribute's last value."""
-    fact = _memories(user, organisation, tenant, store, config).remember(
-        attribute, value, subject=subject, standing=standing, scope="organisation" if organisation else "user"
-    )
+    with _memories(user, organisation, tenant, store, config) as memories:
+        fact = memories.remember(
+            attribute, value, subject=subject, standing=standing, scope="organisation" if organisation else "user"
+        )
     say(f"Remembered: {fact.text}")
 
 
@@ -89,19 +94,22 @@ def erase(
     """Erase facts for good, with their history."""
     if bool(attribute) == everything:
         raise InvalidInput("Name one attribute to erase, or pass --all.")
-    memories = _memories(user, organisation, tenant, store, config)
-    if attribute is None:
-        count = memories.erase("organisation" if organisation else None)
-    elif not (count := memories.forget(attribute, subject=subject, scope="organisation" if organisation else None)):
+    scope: Scope | None = "organisation" if organisation else None
+    with _memories(user, organisation, tenant, store, config) as memories:
+        count = memories.forget(attribute, subject=subject, scope=scope) if attribute else memories.erase(scope)
+    if attribute and not count:
         raise NotFound(f"No memory has the attribute {attribute!r}. List them to see the attributes and subjects.")
     say(f"Facts erased: {count:,}")
 
 
-def _memories(user: str | None, organisation: bool, tenant: str, store: str | None, config: Path | None) -> "Memories":
+@contextmanager
+def _memories(
+    user: str | None, organisation: bool, tenant: str, store: str | None, config: Path | None
+) -> Iterator["Memories"]:
     if bool(user) == organisation:
         raise InvalidInput("Say whose memories: pass either --user NAME or --organisation.")
-    memory = Engine(store=store, config=config).memory
-    return memory.of(user, tenant=tenant, admin=organisation)
+    with Engine(store=store, config=config) as engine:
+        yield engine.memory.of(user, tenant=tenant, admin=organisation)
 
 
 def _show(facts: Sequence["Fact"], as_json: bool) -> None:
