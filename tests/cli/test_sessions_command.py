@@ -73,3 +73,10 @@ def test_users_text_stays_text(cli):
     exported = cli("sessions", "export", "[red]\x9b1m")
     assert "\x9b" not in exported.out
     assert exported.json()["messages"][0]["content"] == text
+
+
+def test_a_table_is_aligned_by_the_width_of_its_characters(cli):
+    store("hi", session="会话", user="ann")
+    heading, row = cli("sessions", "list").out.splitlines()
+    assert heading.startswith("session  user  tenant  records  updated")
+    assert row.startswith("会话     ann                 1  2")

@@ -8,6 +8,7 @@ from worktop import Engine, SettingsError
 from worktop.inspector.app import PAGE_SIZE, inspector_app
 from worktop.inspector.calls import Calls
 from worktop.inspector.page import standalone
+from worktop.inspector.transcript import transcript
 from worktop.log import records
 from worktop.stores import Cursor, Key
 
@@ -112,6 +113,18 @@ def test_a_file_holds_each_message_once(engine):
     html = standalone(engine.store, {KEY: "a"}).decode()
     assert html.count("UNIQUE-31415") == 2  # and as the session's opening in the list
     assert html.count(talk.messages[9]["content"]) == 1
+
+
+def test_each_call_s_history_follows_from_the_last_across_branches(engine):
+    histories = ["a", "abc", "abcde", "abx", "abcdefg", "abxyz", "q", "qrs"]
+    for history in histories:
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(history)]
+        engine.fit({"model": "gpt-4.1", "messages": messages}, session="s")
+    numbers, held = {text: number for number, text in enumerate("abcdexfgyzqrs", 1)}, []
+    for call, history in zip(transcript(KEY, engine.store.read(KEY, Cursor())[1])["calls"], histories, strict=True):
+        kept, *new = call["history"]
+        held[kept:] = new
+        assert held == [numbers[text] for text in history]
 
 
 def test_data_needs_the_token(engine):

@@ -40,18 +40,17 @@ def print_json(value: Any) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[str] = ()) -> None:
     """Columns are aligned to the right, as numbers are, except those in `left`."""
-    from rich.table import Table
+    from rich.cells import cell_len  # a Rich table takes a millisecond a row, and cuts digits short to fit a terminal
 
-    table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2, 0, 0))
-    for heading in headings:
-        table.add_column(heading, justify="left" if heading in left else "right")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    # On a narrow terminal, Rich would cut digits and names short to make the table fit.
-    console = _console(width=10_000)
-    with console.capture() as drawn:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    table = [list(map(printable, row)) for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+
+    def padded(text: str, heading: str, width: int) -> str:
+        gap = " " * (width - cell_len(text))
+        return text + gap if heading in left else gap + text
+
+    for at, row in enumerate(table):
+        say("  ".join(map(padded, row, headings, widths)).rstrip(), None if at else "bold")
 
 
 @contextmanager

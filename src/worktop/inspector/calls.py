@@ -45,6 +45,8 @@ class StoredCall(NamedTuple):
     """The system prompt as messages, wherever the format keeps it."""
     entries: Sequence[Entry]
     """The whole history. It is the log's own list, which the next call changes."""
+    repeated: int
+    """How many of those the session's last call is known to have started with."""
     shown: list[Shown]
     broken_by: str | None
     """What kept the request from repeating all of the last one."""
@@ -83,13 +85,14 @@ class Calls:
                     known = {}
                 continue
             broken_by = _broken_by(record, None if record.base is None else log.branches[record.base])
+            repeated = record.shared if log.head and log.head.id == record.base else 0
             log.apply(record)
             branch = log.branches[next(reversed(log.branches))]
             report = report_of(self._key.session, log.calls, record, branch)
             known = self._shown(branch, to_come, known)
             shown = list(known.values())
             system, request = self._request(branch, record, report, shown)
-            yield StoredCall(record, report, request, system, branch.entries, shown, broken_by)
+            yield StoredCall(record, report, request, system, branch.entries, repeated, shown, broken_by)
 
     def _shown(
         self, branch: Branch, to_come: Counter[int], known: dict[tuple[int, int], Shown]

@@ -107,15 +107,19 @@ class _Packer:
             "cost": report.cost_units,
             "fullCost": report.full_cost_units,
             "remarks": report.remarks,
-            "history": self._change("history", [entry.number for entry in call.entries]),
+            "history": self._change(
+                "history", [entry.number for entry in call.entries[call.repeated :]], call.repeated
+            ),
             "pieces": self._change("pieces", [self._piece_of[shown] for shown in call.shown]),
             "sent": self._change("sent", [self._value(message) for message in call.request[wire.field]]),
         }
 
-    def _change(self, name: str, items: list[int]) -> list[int]:
-        kept = common_prefix(self._last.get(name, []), items)
-        self._last[name] = items
-        return [kept, *items[kept:]]
+    def _change(self, name: str, items: list[int], start: int = 0) -> list[int]:
+        """`items` follow the first `start` of the last list."""
+        last = self._last.setdefault(name, [])
+        same = common_prefix(last[start:], items)
+        last[start:] = items
+        return [start + same, *items[same:]]
 
     def _frame(self, wire: Wire, call: StoredCall) -> int:
         report, request = call.report, call.request
