@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from worktop.tokens import model_facts
@@ -52,17 +53,15 @@ def assemble(
     marked_from: int | None,
 ) -> Json:
     """The rest of `render`, once each piece has its messages."""
-    messages, ends = list(system), []
-    for of_piece in shown:
-        messages += of_piece
-        ends.append(len(messages) - 1)
+    messages = [*system, *chain.from_iterable(shown)]
     if alternate:
         messages = alternating(messages)
     fitted = dict(request)
     if isinstance(request.get(wire.field), list | tuple) or messages != wire.items(request):
         fitted[wire.field] = messages  # a Responses input that was a string stays one while it can
     if marked_from is not None and not alternate:
-        places = [ends[at] for at in _worth_marking(pieces, marked_from) if ends[at] >= 0]
+        ends = [len(system) + sum(map(len, shown[: at + 1])) for at in _worth_marking(pieces, marked_from)]
+        places = [end - 1 for end in ends if end]
         if model_facts(request["model"]).cache_marker == "cache_control":
             add_markers(fitted, places, len(system))
         elif places and pieces[-1].layer == "instructions":
