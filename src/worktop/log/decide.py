@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from worktop.log.log import Branch, Log
 from worktop.log.match import Match, common_prefix
-from worktop.log.records import CallRecord, Frame, NewMessage, RetractionRecord
-from worktop.window.history import Entry
+from worktop.log.records import CallRecord, Frame, RetractionRecord
 from worktop.window.plan import Plan, Prior
 from worktop.window.scene import Piece
-from worktop.wire.message import encode
 
 
 def prior_of(log: Log, match: Match, frame: Frame) -> Prior:
@@ -62,17 +60,13 @@ def record_of(source: Log, target: Log, match: Match, frame: Frame, plan: Plan) 
         match.time,
         base.id if base else None,
         shared,
-        [entry.number if entry.number in target.entries else _new(entry) for entry in match.entries[shared:]],
+        list(map(target.stored, match.entries[shared:])),
         reused,
         plan.pieces[reused:],
         _cached(source, match, frame, plan.pieces),
         None if base and base.frame == frame else frame,
         rewrite=plan.rewrite,
     )
-
-
-def _new(entry: Entry) -> NewMessage:
-    return NewMessage(entry.number, entry.original.digest, entry.tokens, encode(entry.original.raw))
 
 
 def _cached(log: Log, match: Match, frame: Frame, pieces: Sequence[Piece]) -> int | None:

@@ -28,7 +28,7 @@ from worktop.window.budget import Calibration
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Summary
 from worktop.wire import WIRES, Form, Json, Message
-from worktop.wire.message import decode
+from worktop.wire.message import decode, encode
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
@@ -86,8 +86,9 @@ class Log:
         self.bytes = self.calls = self.last_number = self.branches_made = 0
         self.updated = 0.0
         self.entries: dict[int, Entry] = {}
-        self.by_digest: dict[bytes, list[Entry]] = {}
-        """The nth time that a branch says the same thing, it is the nth entry here."""
+        self._firsts: dict[bytes, Entry] = {}
+        self._repeats: dict[bytes, list[Entry]] = {}
+        """By digest. The nth time that a branch says the same thing, it is the nth entry that said it."""
         self.branches: dict[int, Branch] = {}
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
@@ -114,6 +115,29 @@ class Log:
     @property
     def head(self) -> Branch | None:
         return next(reversed(self.branches.values()), None)
+
+    def entries_for(self, messages: Iterable[Message], before: Mapping[bytes, int], now: float) -> list[Entry]:
+        """For messages that follow a history with these occurrences. Those that the log lacks get the next numbers."""
+        entries, number = [], self.last_number
+        said: dict[bytes, int] = {}
+        for message in messages:
+            digest = message.digest
+            nth = said.get(digest) or before.get(digest, 0)
+            said[digest] = nth + 1
+            if nth == 0 and digest in self._firsts:
+                entries.append(self._firsts[digest])
+            elif 0 < nth <= len(self._repeats.get(digest, ())):
+                entries.append(self._repeats[digest][nth - 1])
+            else:
+                number += 1
+                entries.append(Entry(number, now, message, message, 0, ""))
+        return entries
+
+    def stored(self, entry: Entry) -> int | NewMessage:
+        """How a record holds an entry: whole the first time, and then by its number."""
+        if entry.number in self.entries:
+            return entry.number
+        return NewMessage(entry.number, entry.original.digest, entry.tokens, encode(entry.original.raw))
 
     def catch_up(self, cursor: Cursor, bodies: Sequence[bytes]) -> None:
         """Apply what a store's `read` returned."""
@@ -198,7 +222,8 @@ class Log:
         if isinstance(added, int):
             return self.entries[added]
         entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
-        self.by_digest.setdefault(added.digest, []).append(entry)
+        if self._firsts.setdefault(added.digest, entry) is not entry:
+            self._repeats.setdefault(added.digest, []).append(entry)
         if added.number > self.last_number:
             self.last_number = added.number
         return entry

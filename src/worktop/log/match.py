@@ -1,7 +1,6 @@
 """Finding how much of a given history a log already knows."""
 
 import operator
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import compress, count, groupby
 from typing import Any, NamedTuple
@@ -143,19 +142,9 @@ def match(log: Log, history: History, wire: Wire, now: float) -> Match:
     own = like is not None and log.branches.get(like.id) is like
     if like and own:
         start = like if history.shared == len(like.entries) else like.until(history.shared, -1)
-        entries, before, rest = list(start.entries), start.occurrences, history.rest
+        entries = start.entries + log.entries_for(history.rest, start.occurrences, now)
     else:
-        entries, before, rest = [], Counter(), [history.message(at) for at in range(len(history.given))]
-    added, number = Counter[bytes](), log.last_number
-    for message in rest:
-        same = log.by_digest.get(message.digest, ())
-        nth = before[message.digest] + added[message.digest]
-        added[message.digest] += 1
-        if nth < len(same):
-            entries.append(same[nth])
-        else:
-            number += 1
-            entries.append(Entry(number, now, message, message, 0, ""))
+        entries = log.entries_for(map(history.message, range(len(history.given))), {}, now)
 
     def overlap(branch: Branch) -> tuple[int, bool]:
         shared = common_prefix(branch.entries, entries)

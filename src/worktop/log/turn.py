@@ -15,10 +15,9 @@ from worktop.log.frozen import frozen
 from worktop.log.journal import Journal, change_state
 from worktop.log.log import Log
 from worktop.log.logs import Logs
-from worktop.log.records import NewMessage, RunRecord, StateChange
+from worktop.log.records import RunRecord, StateChange
 from worktop.stores import Key
 from worktop.wire import WIRES, Json, Message, Wire
-from worktop.wire.message import encode
 
 
 class Turn:
@@ -145,17 +144,11 @@ class Turn:
         raise SessionBusy(f"Session {log.key.session!r} was deleted, or taken over when this run's lease ran out.")
 
     def _number(self, record: RunRecord, messages: list[Message], journal: Journal) -> None:
-        """A message that `fit` has stored already is named by its number, as `match` would name it."""
-        log, repeats = self._log, Counter[bytes]()
+        """A message that `fit` has stored already is named by its number."""
+        log = self._log
         frame = log.head.frame if log.head and log.head.frame.api == self.wire.api else None
-        record.added, record.counted_by, number = [], frame.counted_by if frame and messages else "", log.last_number
-        for message in messages:
-            same = log.by_digest.get(message.digest, ())
-            nth = journal.occurrences[message.digest] + repeats[message.digest]
-            repeats[message.digest] += 1
-            if nth < len(same):
-                record.added.append(same[nth].number)
-            else:
-                number += 1
-                count = self._counter(frame.model, self.wire).message(message.raw) if frame else 0
-                record.added.append(NewMessage(number, message.digest, count, encode(message.raw)))
+        record.added, record.counted_by = [], frame.counted_by if frame and messages else ""
+        for entry in log.entries_for(messages, journal.occurrences, record.time):
+            if frame and entry.number not in log.entries:
+                entry.tokens = self._counter(frame.model, self.wire).message(entry.original.raw)
+            record.added.append(log.stored(entry))

@@ -107,8 +107,9 @@ class Recall:
             return Results([Recalled(at, n, self._texts[n], score) for at, n, (_, score) in hits], warnings)
 
     def _read(self, wanted: list[str], keys: Sequence[int]) -> None:
-        latest = keys[-len(self._unread) - 1 :]  # as a rule, all that is unread is what was just said
-        queue = list(filter(self._unread.__contains__, keys if self._unread.keys() - latest else latest))
+        queue = list(filter(self._unread.__contains__, keys[-len(self._unread) - 1 :]))
+        if len(queue) < len(self._unread):  # as a rule, all that is unread is what was just said
+            queue = list(filter(self._unread.__contains__, keys))
         texts = list(map(self._unread.__getitem__, queue))
         order: Iterable[int] = queue
         if sum(map(len, texts)) > READ_PER_SEARCH:
