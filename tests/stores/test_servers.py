@@ -1,5 +1,6 @@
 """What only a store on a server has to cope with."""
 
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,8 +50,49 @@ def test_a_warm_call_makes_few_round_trips_and_moves_what_is_new(server, workers
             relay.round_trips = relay.bytes = 0
             fitted = engine.fit(talk.reply("Yes").user(f"Turn {turn}").request(), session=session, user="ann")
         assert ("By the window" in str(fitted.request)) == bool(engine.index)
-        assert relay.round_trips == 1 + bool(engine.index) + (session is None)
+        assert relay.round_trips == 1 + (bool(engine.index) or session is None)
         assert relay.bytes < 2_000
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["new words", "after another worker"])
+def test_the_read_of_the_index_shares_a_round_trip(postgres, workers, count):
+    with Relay(postgres.port) as relay:
+        url, talk = relay.before(postgres.new_url()), Conversation().user("Hello")
+        engines = [workers(url) for _ in range(count)]
+        engines[0].knowledge.add("refunds", "A refund takes five days.")
+        for turn in range(30):
+            engine, relay.round_trips = engines[turn % count], 0
+            asked = f"A refund for parcel{turn}?" if count == 1 else "A refund?"
+            fitted = engine.fit(talk.reply("Yes").user(asked).request(), session="s", user="ann")
+        assert (relay.round_trips, fitted.report.citations) == (2, {1: "refunds"})
+
+
+@pytest.mark.parametrize("session", ["s", None])
+def test_a_read_that_was_sent_ahead_misses_no_change(postgres, workers, session):
+    url, talk = postgres.new_url(), Conversation().user("Hello")
+    engine, other = workers(url), workers(url)
+
+    def shown():
+        text = str(engine.fit(talk.reply("Yes").user("A refund?").request(), session=session, user="ann").request)
+        return [word for word in ("five", "nine", "Oslo") if word in text]
+
+    other.knowledge.add("refunds", "A refund takes five days.")
+    assert shown() == shown() == ["five"]
+    other.memory.of("ann").remember("home city", "Oslo", standing=True)
+    other.knowledge.add("refunds", "A refund takes nine days.")
+    assert shown() == shown() == ["nine", "Oslo"]
+    other.memory.of("ann").erase()
+    assert shown() == ["nine"]
+
+
+def test_an_expired_sessions_memory_is_not_shown_by_a_read_that_was_sent_ahead(postgres, workers):
+    now = [time.time()]
+    engine = workers(postgres.new_url(), expire_after="1h", clock=lambda: now[0])
+    engine.memory.of("ann", session="s").remember("seat", "By the window", scope="session", standing=True)
+    request = Conversation().user("Hello").request()
+    assert "By the window" in str(engine.fit(request, session="s", user="ann").request)
+    now[0] += 7200
+    assert "By the window" not in str(engine.fit(request, session="s", user="ann").request)
 
 
 def test_a_database_with_no_encoding_works(postgres, workers):

@@ -100,6 +100,8 @@ class Selection:
         """The call's one read of the index, unless it goes on to search the documents."""
         if self._services.index is None:
             return None
+        if self._spoke and self._services.reads_ahead:
+            self._services.knowledge.read_words(self._query, self._recent)
         return self._memories.glance(self._services.knowledge.documents(self._shown["passage"]))
 
     @once
@@ -111,15 +113,20 @@ class Selection:
         return found
 
     @once
+    def _recent(self) -> list[str]:
+        """The user's last few requests before this one."""
+        stop = self._request or 0
+        return [entry.view.text for entry in self._scene.entries[max(stop - 40, 0) : stop] if entry.asks][-3:]
+
+    @once
     def _hits(self) -> Sequence[Hit]:
-        scene, services, stop = self._scene, self._services, self._request or 0
+        scene, services = self._scene, self._services
         if not scene.settings.shares.evidence:
             return []
         if services.retriever is None and not (self._glance and self._glance.totals.passages):
             return []
-        recent = [entry.view.text for entry in scene.entries[max(stop - 40, 0) : stop] if entry.asks]
         found = services.knowledge.evidence(
-            self._query, scene.settings.max_passages, recent=recent[-3:], seen=self._glance
+            self._query, scene.settings.max_passages, recent=self._recent, seen=self._glance
         )
         self.remarks += found.warnings
         return found

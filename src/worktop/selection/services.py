@@ -37,6 +37,8 @@ class Services:
             raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
         self.settings, self.index, self.retriever = settings, index, retriever
         self._clock, self._assistant = clock, assistant
+        self.reads_ahead = hasattr(index, "expect_glance")
+        """Whether the index can send a call's glance along with an earlier read, which saves a round trip."""
         # An empty name turns off the settings' own.
         self._models = (
             (settings.embedder if embedder is None else embedder) or None,
@@ -81,6 +83,10 @@ class Services:
     def memories(self, key: Key, workflow: str | None = None) -> Memories:
         session = None if key.session.startswith(UNNAMED) else key.session
         return self.memory.of(key.user, session=session, workflow=workflow, tenant=key.tenant)
+
+    def expect_call(self, key: Key, workflow: str | None) -> None:
+        if self.reads_ahead:
+            self.index.expect_glance(self.memories(key, workflow).places())  # type: ignore[union-attr]
 
     def forget(self, key: Key, message: int | None) -> None:
         """Erase what was derived from one message of a session, or from all of it."""

@@ -9,7 +9,7 @@ from psycopg import errors, sql
 from worktop.cache import Cache
 from worktop.errors import StoreError
 from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
-from worktop.stores.postgres import Connection, Postgres, lock_schema
+from worktop.stores.postgres import Connection, Postgres, Rider, lock_schema
 from worktop.stores.remote import REPLY_SECONDS
 
 MIGRATIONS = [
@@ -32,7 +32,14 @@ MIGRATIONS = [
 ]
 
 _NEXT_REVISION = "UPDATE worktop_totals SET revision = revision + 1"  # its lock also makes writers take turns
-_SHELF_BYTES = 8 * 2**20
+_GLANCE = """SELECT revision, passages, length,
+    ARRAY(SELECT stamp FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, place)
+        LEFT JOIN worktop_documents USING (name) ORDER BY place),
+    ARRAY(SELECT CASE WHEN sha256(body) = held THEN '' ELSE body END
+        FROM unnest(%s::text[], %s::text[], %b::bytea[]) WITH ORDINALITY AS wanted (owner, name, held, place)
+        LEFT JOIN worktop_shelves USING (owner, name) ORDER BY place)
+    FROM worktop_totals"""
+_SHELF_BYTES, _STAMPS = 8 * 2**20, 4096
 _MOST_INDEXED_DIMENSIONS, _WIDEST_SEARCH = 2_000, 1_000  # pgvector's limits
 
 
@@ -43,34 +50,35 @@ class PostgresIndex:
         self._database, self._query = database, database.query
         self._searchable: set[tuple[str, int]] = set()
         self._shelves = Cache[tuple[str, str], bytes](_SHELF_BYTES)
+        self._stamps = Cache[tuple[int, str], str](_STAMPS)  # by revision and name
         database.migrate("index", MIGRATIONS)
 
     def totals(self) -> Totals:
         return Totals(*self._query("SELECT revision, passages, length FROM worktop_totals")[0])
 
+    def expect_glance(self, shelves: Sequence[tuple[str, str]]) -> None:
+        """This thread will soon glance at these shelves, so read them along with any query that it makes first."""
+        self._database.thread.rider = Rider(_GLANCE, _glance_values([], shelves, self._held(shelves)))
+
     def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
-        held = [self._shelves.get(place) or b"" for place in shelves]  # one that is unchanged is not sent again
-        ((*totals, stamps, bodies),) = self._query(
-            """SELECT revision, passages, length,
-                ARRAY(SELECT stamp FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, place)
-                    LEFT JOIN worktop_documents USING (name) ORDER BY place),
-                ARRAY(SELECT CASE WHEN sha256(body) = held THEN '' ELSE body END
-                    FROM unnest(%s::text[], %s::text[], %b::bytea[])
-                        WITH ORDINALITY AS wanted (owner, name, held, place)
-                    LEFT JOIN worktop_shelves USING (owner, name) ORDER BY place)
-            FROM worktop_totals""",
-            (
-                [name.encode() for name in documents],
-                [owner for owner, _ in shelves],
-                [name for _, name in shelves],
-                [sha256(body).digest() for body in held],
-            ),
-        )
-        bodies = [old if new == b"" else new for old, new in zip(held, bodies, strict=True)]
+        held, ahead, self._database.thread.rider = self._held(shelves), self._database.thread.rider, None
+        rows = ahead.rows if ahead and ahead.values == _glance_values([], shelves, held) else None
+        stamps = [self._stamps.get((rows[0][0], name)) for name in documents] if rows else []
+        if not rows or None in stamps:
+            rows = self._query(_GLANCE, _glance_values(documents, shelves, held))
+            stamps = rows[0][3]
+        totals = Totals(*rows[0][:3])
+        found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
+        for name, stamp in found.items():
+            self._stamps.put((totals.revision, name), stamp)
+        bodies = [old if new == b"" else new for old, new in zip(held, rows[0][4], strict=True)]
         for place, body in zip(shelves, bodies, strict=True):
             self._shelves.put(place, body or b"", len(body or b"") + 500)
-        found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
-        return Glance(Totals(*totals), found, bodies)
+        return Glance(totals, found, bodies)
+
+    def _held(self, shelves: Sequence[tuple[str, str]]) -> list[bytes]:
+        """One that is unchanged is not sent again."""
+        return [self._shelves.get(place) or b"" for place in shelves]
 
     def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction() as db:
@@ -177,6 +185,7 @@ class PostgresIndex:
         return [name for (name,) in self._query("SELECT name FROM worktop_shelves WHERE owner = %s", (owner,))]
 
     def swap_shelf(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        self._database.thread.rider = None  # what it has read may be out of date from now on
         unchanged = "WHERE owner = %(owner)s AND name = %(name)s AND body = %(old)s"
         if old is None and new is None:
             return self.shelf(owner, name) is None
@@ -208,6 +217,11 @@ class PostgresIndex:
 
     def close(self) -> None:
         self._database.close()
+
+
+def _glance_values(documents: Sequence[str], shelves: Sequence[tuple[str, str]], held: list[bytes]) -> list[object]:
+    owners, names = [owner for owner, _ in shelves], [name for _, name in shelves]
+    return [[name.encode() for name in documents], owners, names, [sha256(body).digest() for body in held]]
 
 
 def _floats(vector: bytes) -> list[float]:
