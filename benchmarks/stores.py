@@ -104,5 +104,6 @@ if __name__ == "__main__":
             warm(name, server)
             warm(f"{name}, no session name", server, session=None)
             warm(f"{name}, 2 workers", server, workers=2)
+            warm(f"{name}, 2 workers and no session name", server, workers=2, session=None)
         warm("PostgreSQL, with documents to search too", postgres, searched=True)
         cold({"SQLite": f"sqlite:///{folder}/w.db", "Redis": redis.new_url(), "PostgreSQL": postgres.new_url()})
