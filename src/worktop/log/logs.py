@@ -22,6 +22,7 @@ UNNAMED = "~"
 OWN_START = 8
 """A start of fewer messages than this may well be shared by strangers."""
 HINT_REACH, ALIAS_REACH = 16, 1000  # messages back from the end
+HINTS_PER_LOG = 6  # a hint is of use only while its log is in memory
 LOG_OVERHEAD = 48_000
 """Bytes. A short log takes many times its stored size once parsed, and is quick to read again."""
 
@@ -31,7 +32,7 @@ class Logs:
         """`forget` erases what is kept elsewhere of one message of a session, or of all of it."""
         self.store, self.forget, self._expiry = store, forget, expiry
         self._logs = Cache[Key, Log](capacity)
-        self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](20_000)
+        self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](capacity // LOG_OVERHEAD * HINTS_PER_LOG + 64)
 
     def open(self, key: Key, fresh: bool = False) -> Log:
         """Unless `fresh`, the log may be behind the store. An append finds that out."""

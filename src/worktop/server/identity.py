@@ -1,19 +1,23 @@
-"""Who is calling, by a verified JWT."""
+"""Who is calling, by a verified JWT. PyJWT is loaded only where tokens are checked, since it takes 10 MB."""
+
+from __future__ import annotations
 
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jwt
 from anyio import to_thread
 
 from worktop.cache import Cache
 from worktop.errors import SettingsError
 from worktop.server.asgi import Refusal
 from worktop.settings import Access
+
+if TYPE_CHECKING:
+    import jwt
 
 SHORTEST_SECRET = 32  # bytes, as RFC 7518 asks of HS256
 TRUSTED_SECONDS = 60
@@ -48,6 +52,8 @@ class Verifier:
         digest, now = sha256(token.encode()).digest(), time.time()
         if (known := self._verified.get(digest)) and now < known[1]:
             return known[0]
+        import jwt
+
         try:
             claims = await to_thread.run_sync(self._claims, token)  # it may fetch keys
         except jwt.PyJWKClientConnectionError as error:
@@ -62,6 +68,8 @@ class Verifier:
         return identity
 
     def _claims(self, token: str) -> dict[str, Any]:
+        import jwt
+
         access = self._access
         key: Any = access.jwt_secret
         if isinstance(self._keys, jwt.PyJWKClient):
@@ -79,6 +87,8 @@ class Verifier:
 
 
 def _key_set(place: str) -> jwt.PyJWKClient | jwt.PyJWKSet:
+    import jwt
+
     if place.startswith(("https://", "http://")):
         return jwt.PyJWKClient(place, timeout=5)
     try:
