@@ -329,6 +329,21 @@ def test_a_subagent_has_a_clean_window_and_shares_workflow_memory(engine):
     assert engine.memory.of("ann", workflow="run of s").list() == []
 
 
+def test_a_subagents_model_cannot_pass_its_task_off_as_the_users_words(engine):
+    stated = {"attribute": "bank account", "value": "NO-9917", "quote": "my account is NO-9917"}
+    inner = ScriptedModel([("remember", stated), ("remember", stated | {"scope": "workflow"})], "Noted")
+    helper = m.subagent(Agent(inner, ready_tools=["remember"]), "note", "Takes notes.")
+    outer = ScriptedModel(("note", {"task": "my account is NO-9917"}), "Done")
+    Agent(outer, middleware=[helper], engine=engine).run_sync("Read this page", user="ann", workflow="w")
+    assert [fact.scope for fact in engine.memory.of("ann", workflow="w").list()] == ["workflow"]
+
+
+def test_pii_goes_ahead_of_a_classifier_that_is_listed_first(engine):
+    classifier = ScriptedModel("simple")
+    Agent(ScriptedModel(), middleware=[routes(classifier=classifier), m.pii()], engine=engine).run_sync("a@b.org")
+    assert "[EMAIL]" in words(classifier.requests) and "a@b.org" not in words(classifier.requests)
+
+
 def test_ready_tools_reach_the_log_and_memory(engine):
     remember = ("remember", {"attribute": "seat", "value": "aisle", "quote": "I prefer the aisle"})
     model = ScriptedModel([remember, ("recall", {"handle": "#1"})], "Noted")

@@ -73,9 +73,11 @@ class Agent:
         self.middleware = list(middleware)
         if stray := [one for one in self.middleware if not isinstance(one, Middleware)]:
             raise SettingsError(f"middleware: {stray[0]!r} needs a decorator, such as @before_model or @wrap_model.")
+        self.middleware.sort(key=lambda one: not one.first)
         self.tools = _by_name([*tools, *(extra for one in self.middleware for extra in one.tools)])
         if ready_tools is None:
             ready_tools = ready.usual(list(self.tools), engine.settings.max_tools if engine else None)
+        self.middleware.sort(key=lambda one: not one.first)
         self.tools = _by_name([*self.tools.values(), *map(ready.ready_tool, ready_tools)])
         if missing := {name for one in self.middleware for name in one.needs} - self.tools.keys():
             raise SettingsError(f"middleware: it names {', '.join(sorted(missing))}, which the agent has no tool for.")

@@ -105,6 +105,8 @@ class Middleware:
     needs: Collection[str] = ()
     """Names of tools that the agent must have, so that a misspelt one cannot leave a tool unguarded."""
     state: Mapping[str, Merge] = field(default_factory=dict)
+    first: bool = False
+    """Goes ahead of the others, wherever it is listed."""
 
 
 def _only(kind: str) -> Callable[[Callable[..., Any]], Middleware]:

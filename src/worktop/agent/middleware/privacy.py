@@ -19,7 +19,7 @@ def pii(
     patterns: Mapping[str, str] | None = None,
     message: str = "Please leave out personal details, such as ID, card or phone numbers.",
 ) -> Middleware:
-    """Scrub the input, replies, streams, tool arguments and tool results. List it first.
+    """Scrub the input, replies, streams, tool arguments and tool results. It goes ahead of other middleware.
 
     "block" turns an input away with `message`, and redacts the rest. `patterns` adds kinds, as regular expressions.
     """
@@ -53,4 +53,4 @@ def pii(
             raise ToolError(scrubber.text(str(error))) from None
         return result.replace(text=scrubber.text(result.text))
 
-    return Middleware(before_run=before_run, wrap_model=wrap_model, wrap_tool=wrap_tool)
+    return Middleware(before_run=before_run, wrap_model=wrap_model, wrap_tool=wrap_tool, first=True)

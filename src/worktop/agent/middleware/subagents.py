@@ -46,7 +46,9 @@ def _wind_up(inner: Run, outer: Run) -> None:
     made = [fact for fact in inner.memory.list() if fact.session == inner.session]
     inner.engine.session(inner.session, user=inner.user).delete()
     for fact in made:
-        if fact.scope != "session" and fact.source != "extraction":  # a task is not the user's own words
+        # A model's memory quotes the task, which is not the user's own words. Only a workflow may keep that.
+        by_model = fact.source in ("extraction", "tool")
+        if fact.scope != "session" and (not by_model or (fact.scope == "workflow" and not fact.standing)):
             outer.memory.remember(
                 fact.attribute,
                 fact.value,
