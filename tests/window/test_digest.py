@@ -63,6 +63,38 @@ def test_a_statement_that_the_user_returns_to_is_quoted_again(fit):
     assert len(digests(fitted)) > 1 and max(quoted, key=lambda found: int(found[0]))[1] == "1850"
 
 
+@pytest.mark.parametrize("states", [("packed", "shipped"), ("packed", "shipped", "packed")])
+def test_a_quoted_result_that_has_changed_is_quoted_as_it_now_reads(fit, states):
+    talk = Conversation().user("Hello.")
+    for at, state in enumerate(states):
+        call = {"id": f"t{at}", "type": "function", "function": {"name": "track", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": f"t{at}", "content": f"Parcel PX4471 is {state}."}
+        talk.messages += [{"role": "assistant", "tool_calls": [call]}, result]
+        fitted = fit(talk)
+        while result in history(fitted.request):
+            fitted = fit(talk.step(talk.prose(60)))
+    assert len(digests(fitted)) == len(states)
+    assert re.findall(r"PX4471 is (\w+)", words(fitted.request)) == list(states)
+
+
+def test_a_result_that_the_model_has_drawn_on_keeps_its_other_lines(fit):
+    def order(number):
+        return [f"Line {at} of this order is item I{number}{at}77, which ships from the main depot." for at in range(4)]
+
+    talk = Conversation().user("Go.")
+    for number in range(10, 70):
+        talk.step("\n".join(order(number)))
+    talk.reply("I30077 is the one.").user("Go on.").reply("Then I will look into I30077.").user("Do.")
+    assert [line for line in order(30)[1:] if line not in words(fit(talk).request)] == []
+
+
+def test_of_lines_that_are_worth_the_same_the_one_on_the_topic_is_quoted(fit):
+    talk = Conversation().user("Go.")
+    for at in range(200):
+        talk.step(f"The spare part for the {'dishwasher' if at == 90 else 'washing machine'} is P{at}-K{at}77.")
+    assert "K9077" in words(fit(talk.reply("Done.").user("And the dishwasher?")).request)
+
+
 def test_a_request_that_keeps_coming_does_not_fill_the_digest(fit):
     talk = Conversation().user("Hello.")
     for _ in range(200):

@@ -1,28 +1,19 @@
-"""Choosing the lines of a digest: the user's own words first, then whatever adds the most worth per token.
-
-A fact is worth more for being recent and for having been used, by the user or by the model, and nothing once the
-window shows it. The weights follow what models took from their history in recorded runs.
-"""
+"""Choosing the lines of a digest: the user's own words first, then whatever adds the most worth per token."""
 
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from worktop.window.lines import template
+from worktop.window.lines import facts, template, words
+from worktop.window.scene import Piece
 from worktop.window.sources import Line, Source
+from worktop.window.worth import Worth
 
 LATEST_TURNS = 6
 """The user's messages that are quoted whole, where they fit."""
-
-DECAY = 0.8
-"""Worth falls with age as a power, so that the old is never worth nothing."""
-OPENING = 0.2
-"""A conversation opens by settling who and what it is about, so its start counts somewhat as if it were recent."""
-TOPICAL = 2.5
-"""What a line gains by also holding a name that is being worked on, such as a function's."""
-WORTH_OF_WORDS = {"user": 1.0, "assistant": 0.8, "call": 0.5, "result": 0.05}
-"""Of a line's wording apart from its facts, against one fact in 20 tokens."""
+SHORTLIST = 10
+"""The lines that are matched against the topic come to this many times the space to fill."""
 LONGEST_CALL = 80  # characters: a call up to this long is always quoted with its result
 LABEL_TOKENS = 3
 
@@ -36,42 +27,37 @@ Pick = tuple[Source, int]
 
 
 class Cover:
-    """The lines picked so far, in the order of their claim.
+    """The lines picked so far, in the order of their claim, for a window that already has the pieces `shown`."""
 
-    `said` is the text of the digests that stay in the window, which cover the history up to place `said_through`.
-    """
-
-    def __init__(self, sources: Sequence[Source], said: str, said_through: int, count: Callable[[str], int]) -> None:
+    def __init__(self, sources: Sequence[Source], shown: Sequence[Piece], count: Callable[[str], int]) -> None:
         self.picks: dict[Pick, int] = {}
         """With the tokens that each added."""
         self.tokens = 0
-        self._said, self._said_through, self._count = said, said_through, count
+        self._count = count
         self._opened: set[Source] = set()
-        recency = {source: _recency(source) for source in sources}
-        self._facts = _weights(recency)
-        self._topics = _topics(sources)
-        self._wording: dict[str, float] = defaultdict(float)
+        self._earlier = [piece for piece in shown if piece.text]
+        """The digests that stay."""
+        self._said = "\n".join(piece.text or "" for piece in self._earlier)
+        self._said_through = max((piece.at for piece in self._earlier), default=-1)
+        whole = {piece.at: piece.whole for piece in shown if piece.text is None}
+        self._sources = [source for source in sources if source.at not in whole]
+        self._worth = Worth(sources)
+        self._worth.discount(facts(self._said))
         for source in sources:
-            worth = WORTH_OF_WORDS[source.kind] * recency[source] / 20
-            for line in source.text.lines:
-                self._wording[line.text] += worth
+            if whole.get(source.at):
+                self._worth.discount(source.text.facts, source.text.lines)
 
-    def discount(self, facts: Iterable[str], lines: Iterable[Line] = ()) -> None:
-        """The window shows these already."""
-        self._facts.update(dict.fromkeys(facts, 0))
-        self._wording.update((line.text, 0) for line in lines)
-
-    def add_latest_turns(self, sources: Sequence[Source], limit: int) -> None:
-        for source in [source for source in sources if source.kind == "user"][: -LATEST_TURNS - 1 : -1]:
+    def add_latest_turns(self, limit: int) -> None:
+        for source in [source for source in self._sources if source.kind == "user"][: -LATEST_TURNS - 1 : -1]:
             if len(source.text.lines) < limit:
                 self._add(
                     [(source, at) for at, line in enumerate(source.text.lines) if self._is_new(source, line)], limit
                 )
 
-    def add_user_facts(self, sources: Sequence[Source], limit: int) -> None:
+    def add_user_facts(self, limit: int) -> None:
         """What the user stated or ruled, however long ago. Of lines that differ only in numbers, the latest leads."""
         ranked, seen = [], defaultdict[str, int](int)
-        for source in reversed(sources):
+        for source in reversed(self._sources):
             for at, line in enumerate(source.text.lines if source.kind == "user" else ()):
                 if stated := min(len(line.facts), 2) + 2 * bool(_CONSTRAINT.search(line.text)):
                     seen[kind := template(line.text)] += 1
@@ -79,39 +65,54 @@ class Cover:
                     ranked.append((stated / (line.tokens + 10) / seen[kind] / pasted, (source, at)))
         for _, (source, at) in sorted(ranked, key=lambda pair: -pair[0])[:limit]:
             line = source.text.lines[at]
-            if self.tokens + line.tokens <= limit and self._wording[line.text] and self._is_new(source, line):
+            if self.tokens + line.tokens <= limit and not self._worth.is_shown(line) and self._is_new(source, line):
                 self._add([(source, at)], limit)
 
-    def add_best(self, sources: Sequence[Source], limit: int) -> None:
+    def add_updates(self, limit: int) -> None:
+        """Where an earlier digest quotes a line that the same call has since changed, the line as it now reads."""
+        quoted, gone = {at for piece in self._earlier for at in piece.quotes}, set(self._sources)
+        for old in reversed(self._sources):
+            new = old.replaced_by
+            if new and new in gone and new.at > self._said_through and old.at in quoted:
+                for at in _successors(old, new, self._said):
+                    self._add(_with_context(new, at), limit)
+
+    def add_best(self, limit: int) -> None:
         """Greedy, and lazy: a line's worth only falls, so it is worked out again only when it reaches the top."""
-        heap = [
-            (-self._density(line), -number, at)
-            for number, source in enumerate(sources)
-            for at, line in enumerate(source.text.lines)
-        ]
+        shortlist = list(self._densest(SHORTLIST * (limit - self.tokens)))
+        factors = self._worth.topicality([line for _, _, line in shortlist])
+        heap = [(-shortlist[rank][0] * factor, rank) for rank, factor in enumerate(factors)]
         heapq.heapify(heap)
         while heap and limit - self.tokens > 10:
-            _, number, at = heapq.heappop(heap)
-            source = sources[-number]
-            line = source.text.lines[at]
-            if line.tokens > limit - self.tokens or not (density := self._density(line)):
+            rank = heapq.heappop(heap)[1]
+            _, (source, at), line = shortlist[rank]
+            if line.tokens > limit - self.tokens or not (density := self._worth.density(source, line) * factors[rank]):
                 continue
             if heap and -density > heap[0][0]:
-                heapq.heappush(heap, (-density, number, at))
+                heapq.heappush(heap, (-density, rank))
             elif self._is_new(source, line):
                 self._add(_with_context(source, at), limit)
+
+    def _densest(self, tokens: float) -> Iterator[tuple[float, Pick, Line]]:
+        """Lines that come to about `tokens`, each text once."""
+        density, seen = self._worth.density, set()
+        ranked = [
+            (density(source, line), (source, at), line)
+            for source in reversed(self._sources)
+            for at, line in enumerate(source.text.lines)
+        ]
+        for one in sorted(ranked, key=lambda one: -one[0]):
+            if tokens <= 0 or not one[0]:
+                return
+            if one[2].text not in seen:
+                seen.add(one[2].text)
+                tokens -= one[2].tokens
+                yield one
 
     def _is_new(self, source: Source, line: Line) -> bool:
         if source.kind == "user" and source.at > self._said_through:
             return True  # said again, perhaps to undo what was said in between
         return len(line.text) < 10 or line.text not in self._said  # a "yes" is never the same "yes"
-
-    def _density(self, line: Line) -> float:
-        facts = sum(map(self._facts.__getitem__, line.facts))
-        topic = max(map(self._topics.__getitem__, line.facts)) if facts else 0
-        worth = self._wording[line.text] * line.tokens + facts * (1 + TOPICAL * min(topic, 1))
-        density: float = worth / (line.tokens + 2) ** 1.15  # short lines first: they spread the risk
-        return density
 
     def _add(self, picks: list[Pick], limit: int) -> None:
         """All of them, or none."""
@@ -124,7 +125,7 @@ class Cover:
             self.tokens += sum(costs.values())
             self._opened.update(labels)
             for source, at in costs:
-                self.discount(source.text.lines[at].facts, [source.text.lines[at]])
+                self._worth.discount(source.text.lines[at].facts, [source.text.lines[at]])
 
 
 def _with_context(source: Source, at: int) -> list[Pick]:
@@ -136,32 +137,11 @@ def _with_context(source: Source, at: int) -> list[Pick]:
     return picks
 
 
-def _recency(source: Source) -> float:
-    recency: float = (3 + source.age) ** -DECAY + OPENING * (3 + source.at / 2) ** -DECAY
-    return recency * 0.3 if source.replaced else recency
-
-
-def _topics(sources: Sequence[Source]) -> dict[str, float]:
-    topics: dict[str, float] = defaultdict(float)
-    for source in sources:
-        for fact in source.text.facts if source.kind != "result" and source.age < 30 else ():
-            if len(fact) > 3 and fact.replace("_", "").isalpha():
-                topics[fact] += 1 / (2 + source.age)
-    return topics
-
-
-def _weights(sources: Mapping[Source, float]) -> dict[str, float]:
-    """Each use of a fact adds to its weight. A tool that only returns it again does not."""
-    returned: dict[str, float] = {}
-    weights: dict[str, float] = defaultdict(float)
-    for source, recency in sources.items():
-        if source.kind == "result":
-            returned |= dict.fromkeys(source.text.facts, recency * (1 + len(source.text.lines)) ** -0.1)
-        else:
-            for fact in source.text.facts:
-                weights[fact] += recency
-    for fact, weight in returned.items():
-        weights[fact] += weight
-    for fact in weights:
-        weights[fact] *= 1.5 if len(fact) > 3 else 0.5  # the shortest are mostly line numbers and counts
-    return weights
+def _successors(old: Source, new: Source, said: str) -> Iterator[int]:
+    """For each line of `old` that is in `said` and that `new` lacks, the changed line of `new` most like it."""
+    before, after = ({line.text for line in source.text.lines} for source in (old, new))
+    outdated = [line.text for line in old.text.lines if line.text not in after and line.text in said]
+    changed = {at: words(line.text) for at, line in enumerate(new.text.lines) if outdated and line.text not in before}
+    for terms in map(words, outdated if changed else ()):
+        likeness = {at: len(terms & own) for at, own in changed.items()}
+        yield max(likeness, key=likeness.__getitem__)

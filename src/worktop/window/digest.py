@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from worktop.text import fenced, is_chinese
 from worktop.window.cover import Cover, Pick
-from worktop.window.lines import facts
 from worktop.window.scene import Piece, Scene
 from worktop.window.sources import Source, sources_of
 
-LATEST_TURNS_SHARE, USER_FACTS_SHARE = 0.8, 0.3
+LATEST_TURNS_SHARE, USER_FACTS_SHARE, UPDATES_SHARE = 0.8, 0.3, 0.5
 
 
 class Wording(NamedTuple):
@@ -46,8 +45,8 @@ def digest(
 
     It takes about `limit` tokens, and up to `most` where the user's latest words need them.
     """
-    entries, earlier = scene.entries, "\n".join(piece.text for piece in shown if piece.text)
-    present = {piece.at: piece.whole for piece in shown if piece.text is None}
+    entries, earlier = scene.entries, any(piece.text for piece in shown)
+    present = {piece.at for piece in shown if piece.text is None}
     gone = [at for at in range(cut) if at not in present]
     span = f"{entries[gone[0]].handle()}-{entries[gone[-1]].handle()}"
     wording = CHINESE if is_chinese(" ".join(e.view.text[:200] for e in entries[-200:] if e.asks)) else ENGLISH
@@ -56,17 +55,12 @@ def digest(
     framing = scene.said("digest", 0, f"{heading}\n{wording.user}\n{fenced('', 'earlier steps')}").tokens
 
     sources = sources_of(scene, cleared)
-    said_through = max((piece.at for piece in shown if piece.text), default=-1)
-    cover = Cover(sources, earlier, said_through, scene.counter.text)
-    cover.discount(facts(earlier))
-    for source in sources:
-        if present.get(source.at):
-            cover.discount(source.text.facts, source.text.lines)
-    sources = [source for source in sources if source.at not in present]
-    cover.add_latest_turns(sources, int((most - framing) * LATEST_TURNS_SHARE))
+    cover = Cover(sources, shown, scene.counter.text)
+    cover.add_latest_turns(int((most - framing) * LATEST_TURNS_SHARE))
     limit = min(limit + cover.tokens, most) - framing
-    cover.add_user_facts(sources, min(cover.tokens + int(limit * USER_FACTS_SHARE), limit))
-    cover.add_best(sources, limit)
+    cover.add_user_facts(min(cover.tokens + int(limit * USER_FACTS_SHARE), limit))
+    cover.add_updates(min(cover.tokens + int(limit * UPDATES_SHARE), limit))
+    cover.add_best(limit)
 
     while cover.picks:
         quotes = tuple(sorted({source.at for source, _ in cover.picks}))
@@ -86,7 +80,7 @@ def _write(heading: str, wording: Wording, sources: Sequence[Source], picks: Ite
     said, steps = list[str](), list[str]()
     for source in filter(picked.__contains__, sources):
         label = "→" if source.call in picked else source.label
-        label += f" ×{source.times}" if source.times > 1 else f" {wording.replaced}" if source.replaced else ""
+        label += f" ×{source.times}" if source.times > 1 else f" {wording.replaced}" if source.replaced_by else ""
         lines = "".join(_with_gaps(source, sorted(picked[source])))
         (said if source.kind == "user" else steps).append(f"{label} {lines}")
     sections = [heading, *([wording.user, *said] if said else [])]

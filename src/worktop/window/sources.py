@@ -54,8 +54,8 @@ class Source(msgspec.Struct, eq=False):
     """For a result, the call that asked for it."""
     times: int = 1
     """How often the same call got this same result."""
-    replaced: bool = False
-    """The same call got another result later."""
+    replaced_by: "Source | None" = None
+    """The latest result of the same call, if that is another."""
 
 
 def sources_of(scene: Scene, cleared: Set[tuple[int, int]]) -> list[Source]:
@@ -99,7 +99,8 @@ def _step(
             last.times += 1
             return
         asked = _cached(scene.entries[answer.call_at[0]], ("call", answer.call_at[1]), call.arguments, lead=call.name)
-        result.call, result.replaced = Source("call", answer.at, age, label, asked), last is not result
+        result.call = Source("call", answer.at, age, label, asked)
+        result.replaced_by = None if last is result else last
     yield from (source for source in (result, result.call) if source)
 
 
