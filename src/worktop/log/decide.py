@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from worktop.log.log import Branch, Log
 from worktop.log.match import Match, common_prefix
 from worktop.log.records import CallRecord, Frame, RetractionRecord
-from worktop.window.plan import Plan, Prior
+from worktop.window.extend import Prior
+from worktop.window.plan import Plan
 from worktop.window.scene import Piece
 
 

@@ -13,8 +13,8 @@ from worktop.selection.recall import is_partial, recall_note, search
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
 from worktop.text import clip, fenced, well_formed
+from worktop.window.extend import Prior
 from worktop.window.history import latest_request
-from worktop.window.plan import Prior
 from worktop.window.scene import Piece, Ref, Scene, size
 
 if TYPE_CHECKING:

@@ -104,6 +104,10 @@ def latest_request(entries: Sequence[Entry]) -> int | None:
     return next((at for at in range(len(entries) - 1, -1, -1) if entries[at].asks), None)
 
 
+def newest_exchange(entries: Sequence[Entry]) -> range:
+    return exchange_at(entries, max(end_of_turns(entries) - 1, 0))
+
+
 def end_of_turns(entries: Sequence[Entry]) -> int:
     """Where the history ends, not counting system messages that close it."""
     stop = len(entries)

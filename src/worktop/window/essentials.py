@@ -1,0 +1,98 @@
+"""The exchanges that every window shows, and how they share a room too small for all of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from worktop.errors import DoesNotFit
+from worktop.window.depth import MOST_WORKING_SIZE
+from worktop.window.history import Entry, exchange_at, latest_request, newest_exchange
+from worktop.window.scene import Piece, Scene, size
+from worktop.window.squeeze import squeeze
+
+REQUEST = "the user's latest request"
+MOST_FOR_THE_NEWEST, MOST_FOR_ANOTHER = 0.9, 0.4
+"""Of the room, for an excerpt. What has just come back can be seen only now. Any other stays, and must leave space."""
+
+
+class Essential(NamedTuple):
+    span: range
+    name: str
+
+
+def essentials(scene: Scene) -> list[Essential]:
+    """In the order of their claim to be shown whole."""
+    entries = scene.entries
+    named: dict[range, str] = {}
+    for at, name in _places(scene) if entries else ():
+        if at is not None:
+            span = exchange_at(entries, at)
+            named.setdefault(span, name)
+            if span.start and span.stop < len(entries) and entries[span.start].view.role == "system":
+                named.setdefault(exchange_at(entries, span.start - 1), name)  # Anthropic wants a user turn ahead of it
+    return [Essential(*item) for item in named.items()]
+
+
+def _places(scene: Scene) -> list[tuple[int | None, str]]:
+    entries, request = scene.entries, latest_request(scene.entries)
+    anchored = [at for at, entry in enumerate(entries) if entry.message.view.anchored]
+    pinned = [at for at, entry in enumerate(entries) if entry.number in scene.pins] if scene.pins else []
+    return [
+        *((at, "state that the provider keeps in the history") for at in anchored),
+        (request, REQUEST),
+        (next((at for at, entry in enumerate(entries) if entry.asks), None), "the task"),
+        (0 if entries[0].view.role == "user" else None, "the task"),  # even retracted: templates need a user to open
+        *((at, "a pinned message") for at in pinned),
+        (newest_exchange(entries).start, "the newest exchange"),
+        (len(entries) - 1, "the closing system message"),
+        (_interjection(entries, request or 0), "the user's latest words"),
+    ]
+
+
+def _interjection(entries: Sequence[Entry], after: int) -> int | None:
+    """Anthropic lets a user speak in the message that carries results."""
+    places = range(len(entries) - 1, after, -1)
+    return next((at for at in places if entries[at].view.results and entries[at].view.text), None)
+
+
+def size_among(needed: Sequence[Essential], pieces: Sequence[Piece]) -> int:
+    """What the essentials take of `pieces`."""
+    held = {at for one in needed for at in one.span}
+    return size([piece for piece in pieces if piece.text is None and piece.at in held])
+
+
+def claim(scene: Scene, needed: Sequence[Essential]) -> int:
+    """Tokens with a better claim than notes: each essential whole if it can be, and else a third of the room."""
+    sizes = (sum(scene.tokens(scene.entries[at]) for at in one.span) for one in needed)
+    return sum(tokens if tokens <= scene.room else scene.room // 3 for tokens in sizes)
+
+
+def shares(scene: Scene, wanted: Mapping[Essential, list[Piece]], room: int) -> dict[range, int]:
+    """Tokens for each essential: all that it needs if it can have that, else a part of what is left."""
+    whole = {one.span: size(pieces) for one, pieces in wanted.items()}
+    if sum(whole.values()) <= room:
+        return whole
+    limits = {one.span: size(squeeze(scene, pieces, 0)) for one, pieces in wanted.items()}
+    if (left := room - sum(limits.values())) < 0:
+        worst = max(wanted, key=lambda one: limits[one.span])
+        remedy = (
+            f"The system prompt and tools take {scene.fixed_tokens:,}. Raise window or lower reserve; "
+            "attachments, calls and results set never to shrink cannot be cut."
+        )
+        raise DoesNotFit(worst.name, limits[worst.span], left + limits[worst.span], remedy)
+
+    def grant(span: range, tokens: int) -> int:
+        extra = max(min(tokens - limits[span], left), 0)
+        limits[span] += extra
+        return extra
+
+    newest = newest_exchange(scene.entries)
+    for one in wanted:
+        if whole[one.span] - limits[one.span] <= left:
+            left -= grant(one.span, whole[one.span])
+        if one.name == REQUEST:  # after that, the model must see what has just come back
+            left -= grant(newest, min(whole[newest], room // 3))
+    cut_short = sorted((span for span in whole if limits[span] < whole[span]), key=whole.__getitem__)
+    for done, span in enumerate(cut_short):
+        cap = min(int(room * (MOST_FOR_THE_NEWEST if span == newest else MOST_FOR_ANOTHER)), MOST_WORKING_SIZE)
+        left -= grant(span, min(cap, limits[span] + left // (len(cut_short) - done)))
+    return limits
