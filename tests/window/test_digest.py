@@ -89,10 +89,9 @@ def test_a_result_that_the_model_has_drawn_on_keeps_its_other_lines(fit):
 
 
 def test_of_lines_that_are_worth_the_same_the_one_on_the_topic_is_quoted(fit):
-    talk = Conversation().user("Go.")
-    for at in range(200):
-        talk.step(f"The spare part for the {'dishwasher' if at == 90 else 'washing machine'} is P{at}-K{at}77.")
-    assert "K9077" in words(fit(talk.reply("Done.").user("And the dishwasher?")).request)
+    parts = [f"The spare part for the {'oven' if at == 290 else 'hob'} is K{at}77." for at in range(100, 400)]
+    talk = Conversation().user("Go.").step("\n".join(parts)).reply("Done.").user("And the oven?")
+    assert "K29077" in digests(fit(talk))[0]
 
 
 def test_a_request_that_keeps_coming_does_not_fill_the_digest(fit):
