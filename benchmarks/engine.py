@@ -144,6 +144,8 @@ def storage(scratch: Path) -> None:
         stored = sum(file.stat().st_size for file in client.folder.iterdir())
         name = f"{messages:,} messages: {stored / 1000:,.0f} kB for {own / 1000:,.0f} kB"
         print_figure(name, stored / own, "x", most=3)
+        client.engine.close()
+        print_figure("  once the store is closed", (client.folder / "worktop.db").stat().st_size / own, "x")
 
 
 def start_up(scratch: Path) -> None:
