@@ -15,7 +15,7 @@ from worktop.server.accounts import Accounts
 from worktop.server.asgi import Refusal
 from worktop.server.guard import Guard
 from worktop.server.proxy import Proxy, caller_of
-from worktop.server.relay import Gateway
+from worktop.server.relay import Resources
 from worktop.server.upstream import Upstream
 from worktop.server.windows import Windows
 from worktop.tokens import model_facts
@@ -38,8 +38,8 @@ def create_app(engine: Engine) -> FastAPI:
 
     _warm(engine)
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    gateway = Gateway(engine, upstream, Windows(upstream, settings.window), threads)
-    app.add_middleware(Proxy, gateway=gateway, accounts=accounts)
+    resources = Resources(engine, upstream, Windows(upstream, settings.window), threads)
+    app.add_middleware(Proxy, resources=resources, accounts=accounts)
     public = ["/health", "/ready"]
     if settings.gateway.inspector_token is not None:  # it checks its own token, and a user's is no good there
         inspector = inspector_app(engine.store, settings.gateway.inspector_token, index=engine.index)

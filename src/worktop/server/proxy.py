@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from worktop.server.accounts import Account, Accounts
 from worktop.server.asgi import Refusal, header, read_body
 from worktop.server.guard import CREDENTIALS, is_loopback, key_in
-from worktop.server.relay import Gateway, Relay
+from worktop.server.relay import Relay, Resources
 from worktop.server.shared import is_stateless
 from worktop.server.turn import Caller
 from worktop.wire import WIRES
@@ -26,9 +26,9 @@ KEYLESS = "keyless"
 class Proxy:
     """ASGI middleware that answers for /v1 and leaves the rest to `app`."""
 
-    def __init__(self, app: ASGIApp, gateway: Gateway, accounts: Accounts) -> None:
-        self._app, self._gateway, self._accounts = app, gateway, accounts
-        self._holds_key = bool(gateway.engine.settings.gateway.upstream_key)
+    def __init__(self, app: ASGIApp, resources: Resources, accounts: Accounts) -> None:
+        self._app, self._resources, self._accounts = app, resources, accounts
+        self._holds_key = bool(resources.engine.settings.gateway.upstream_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
@@ -40,7 +40,7 @@ class Proxy:
                 account.status = 403
                 await Refusal(403, closed).answer(scope, send)
             elif (body := await read_body(receive)) is not None:
-                relay = Relay(self._gateway, scope, send, caller_of(scope), account)
+                relay = Relay(self._resources, scope, send, caller_of(scope), account)
                 await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
         except Exception as error:
             account.status, account.error = 500, type(error).__name__

@@ -31,7 +31,7 @@ from worktop.wire.replies.base import MALFORMED
 T = TypeVar("T")
 
 
-class Gateway(NamedTuple):
+class Resources(NamedTuple):
     engine: Engine
     upstream: Upstream
     windows: Windows
@@ -39,8 +39,8 @@ class Gateway(NamedTuple):
 
 
 class Relay:
-    def __init__(self, gateway: Gateway, scope: Scope, send: Send, caller: Caller, account: Account) -> None:
-        self._gateway, self._scope, self._send, self._caller, self._account = gateway, scope, send, caller, account
+    def __init__(self, resources: Resources, scope: Scope, send: Send, caller: Caller, account: Account) -> None:
+        self._resources, self._scope, self._send, self._caller, self._account = resources, scope, send, caller, account
         self._turn: GatewayTurn | None = None
         self._streaming = False
 
@@ -56,7 +56,7 @@ class Relay:
             await self._refuse(_refusal(error))
 
     async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayTurn, bytes] | None:
-        engine, account = self._gateway.engine, self._account
+        engine, account = self._resources.engine, self._account
         try:
             if header(self._scope, b"content-encoding") not in ("", "identity"):
                 raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
@@ -64,7 +64,7 @@ class Relay:
             if account.identity and (part := stored_part(request, wire)):
                 raise Refusal(403, f"{part} is closed while users share the provider's account. Send what it names.")
             account.model, account.owner = request.get("model") or "", self._caller.key()
-            window = await self._gateway.windows.of(account.model, account.owner, self._scope)
+            window = await self._resources.windows.of(account.model, account.owner, self._scope)
             turn = GatewayTurn(engine, self._caller, wire, request, body, window)
             sent = await self._on_thread(turn.first)
         except WorktopError as error:
@@ -84,7 +84,7 @@ class Relay:
             response, body = await self._traced_round(turn, sent)
             refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
             if refused and (overflow := overflow_in(refused)):
-                learn = partial(self._gateway.windows.learn, account.model, self._caller.key())
+                learn = partial(self._resources.windows.learn, account.model, self._caller.key())
                 if smaller := await self._on_thread(turn.after_overflow, overflow, learn):
                     account.remarks.append("The provider refused the request as too long, so it was fitted again.")
                     sent = smaller
@@ -127,7 +127,7 @@ class Relay:
     async def _round(self, turn: GatewayTurn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         """One call to the provider. A stream is relayed as it comes, and leaves no body."""
         try:
-            async with await self._gateway.upstream.forward(self._scope, sent) as response:
+            async with await self._resources.upstream.forward(self._scope, sent) as response:
                 if response.status == 200 and response.content_type == "text/event-stream":
                     await self._stream(turn, response)
                     return response, None
@@ -151,7 +151,7 @@ class Relay:
                 return
 
     async def _pass(self, body: bytes) -> None:
-        async with await self._gateway.upstream.forward(self._scope, body) as response:
+        async with await self._resources.upstream.forward(self._scope, body) as response:
             await self._start(response)
             async for chunk in response.content.iter_any():
                 await self._write(chunk)
@@ -181,7 +181,7 @@ class Relay:
         start = time.perf_counter()
         try:  # the context carries the request's span
             call = partial(contextvars.copy_context().run, step, *arguments)
-            return await asyncio.get_running_loop().run_in_executor(self._gateway.threads, call)
+            return await asyncio.get_running_loop().run_in_executor(self._resources.threads, call)
         finally:
             self._account.fit_seconds += time.perf_counter() - start
 
