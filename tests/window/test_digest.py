@@ -94,6 +94,19 @@ def test_of_lines_that_are_worth_the_same_the_one_on_the_topic_is_quoted(fit):
     assert "K29077" in digests(fit(talk))[0]
 
 
+def test_an_old_fact_stays_in_sight_behind_one_long_listing(fit):
+    def small_talk(turns):
+        for _ in range(turns):
+            talk.reply("Let me think about that some more and come back to you.").user("Please do, there is no hurry.")
+
+    talk = Conversation().user("Go.")
+    small_talk(30)
+    talk.step("Booked as QX7741ZB.").reply("It is QX7741ZB.").user("Fine.")
+    talk.step("\n".join(f"Stock item number S{at}" for at in range(1_000, 4_000)))
+    small_talk(200)
+    assert "QX7741ZB" in digests(fit(talk))[0]
+
+
 def test_a_request_that_keeps_coming_does_not_fill_the_digest(fit):
     talk = Conversation().user("Hello.")
     for _ in range(200):

@@ -1,27 +1,21 @@
 """Choosing the lines of a digest: the user's own words first, then whatever adds the most worth per token."""
 
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 
-from worktop.window.lines import facts, template, words
+from worktop.window.lines import facts, words
 from worktop.window.scene import Piece
 from worktop.window.sources import Line, Source
 from worktop.window.worth import Worth
 
 LATEST_TURNS = 6
 """The user's messages that are quoted whole, where they fit."""
-SHORTLIST = 10
-"""The lines that are matched against the topic come to this many times the space to fill."""
+SHORTLIST, TOKENS_TO_A_CANDIDATE = 1_000, 5
+"""This many lines are matched against the topic; for a long digest, one for each few of its tokens."""
 LONGEST_CALL = 80  # characters: a call up to this long is always quoted with its result
 LABEL_TOKENS = 3
-
-_CONSTRAINT = re.compile(
-    r"(?i)\b(?:must|never|always|only|don.t|do not|can.?t|cannot|no longer|instead|prefer|allerg|at most|at least"
-    r"|remember|actually|budget|deadline|make sure|avoid|my name)"
-    r"|必须|不要|不能|不许|不得|不吃|不坐|不想|千万|只要|只能|只用|一定|务必|记住|改成|改为|换成|过敏|预算|不超过|至少|最多|喜欢|偏好|我叫"
-)
 
 Pick = tuple[Source, int]
 
@@ -56,14 +50,12 @@ class Cover:
 
     def add_user_facts(self, limit: int) -> None:
         """What the user stated or ruled, however long ago. Of lines that differ only in numbers, the latest leads."""
-        ranked, seen = [], defaultdict[str, int](int)
+        ranked, seen = [], defaultdict[int, int](int)
         for source in reversed(self._sources):
-            for at, line in enumerate(source.text.lines if source.kind == "user" else ()):
-                if stated := min(len(line.facts), 2) + 2 * bool(_CONSTRAINT.search(line.text)):
-                    seen[kind := template(line.text)] += 1
-                    pasted = len(source.text.lines) ** 0.5
-                    ranked.append((stated / (line.tokens + 10) / seen[kind] / pasted, (source, at)))
-        for _, (source, at) in sorted(ranked, key=lambda pair: -pair[0])[:limit]:
+            for at, claim, kind in source.text.statements:
+                seen[kind] += 1
+                ranked.append((claim / seen[kind], (source, at)))
+        for _, (source, at) in sorted(ranked, key=itemgetter(0), reverse=True)[:limit]:
             line = source.text.lines[at]
             if self.tokens + line.tokens <= limit and not self._worth.is_shown(line) and self._is_new(source, line):
                 self._add([(source, at)], limit)
@@ -79,13 +71,13 @@ class Cover:
 
     def add_best(self, limit: int) -> None:
         """Greedy, and lazy: a line's worth only falls, so it is worked out again only when it reaches the top."""
-        shortlist = list(self._densest(SHORTLIST * (limit - self.tokens)))
-        factors = self._worth.topicality([line for _, _, line in shortlist])
+        shortlist = self._densest(max(SHORTLIST, limit // TOKENS_TO_A_CANDIDATE))
+        factors = self._worth.topicality([line for *_, line in shortlist])
         heap = [(-shortlist[rank][0] * factor, rank) for rank, factor in enumerate(factors)]
         heapq.heapify(heap)
         while heap and limit - self.tokens > 10:
             rank = heapq.heappop(heap)[1]
-            _, (source, at), line = shortlist[rank]
+            _, source, at, line = shortlist[rank]
             if line.tokens > limit - self.tokens or not (density := self._worth.density(source, line) * factors[rank]):
                 continue
             if heap and -density > heap[0][0]:
@@ -93,21 +85,17 @@ class Cover:
             elif self._is_new(source, line):
                 self._add(_with_context(source, at), limit)
 
-    def _densest(self, tokens: float) -> Iterator[tuple[float, Pick, Line]]:
-        """Lines that come to about `tokens`, each text once."""
-        density, seen = self._worth.density, set()
+    def _densest(self, count: int) -> list[tuple[float, Source, int, Line]]:
+        """Of a line that several sources hold, only the copy that is worth most."""
+        density = self._worth.density
         ranked = [
-            (density(source, line), (source, at), line)
-            for source in reversed(self._sources)
+            (density(source, line), source, at, line)
+            for source in self._sources
             for at, line in enumerate(source.text.lines)
         ]
-        for one in sorted(ranked, key=lambda one: -one[0]):
-            if tokens <= 0 or not one[0]:
-                return
-            if one[2].text not in seen:
-                seen.add(one[2].text)
-                tokens -= one[2].tokens
-                yield one
+        ranked.sort(key=itemgetter(0))
+        best = {one[-1].text: one for one in ranked}
+        return sorted(best.values(), key=itemgetter(0))[: -count - 1 : -1]
 
     def _is_new(self, source: Source, line: Line) -> bool:
         if source.kind == "user" and source.at > self._said_through:

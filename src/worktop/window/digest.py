@@ -12,6 +12,8 @@ from worktop.window.scene import Piece, Scene
 from worktop.window.sources import Source, sources_of
 
 LATEST_TURNS_SHARE, USER_FACTS_SHARE, UPDATES_SHARE = 0.8, 0.3, 0.5
+LEAST_FACTS_READ, FACTS_READ = 1_500, 0.2
+"""How far back the log is read: to this many facts, or for a long digest this many for each of its tokens."""
 
 
 class Wording(NamedTuple):
@@ -54,7 +56,7 @@ def digest(
     heading = (wording.sequel if earlier else wording.opening).format(span=span, reader=reader)
     framing = scene.said("digest", 0, f"{heading}\n{wording.user}\n{fenced('', 'earlier steps')}").tokens
 
-    sources = sources_of(scene, cleared)
+    sources = sources_of(scene, cleared, max(LEAST_FACTS_READ, int(most * FACTS_READ)))
     cover = Cover(sources, shown, scene.counter.text)
     cover.add_latest_turns(int((most - framing) * LATEST_TURNS_SHARE))
     limit = min(limit + cover.tokens, most) - framing

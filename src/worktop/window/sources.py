@@ -1,7 +1,7 @@
 """The log as a digest sees it: each thing that was said, called or returned, split into lines that can be quoted."""
 
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ import msgspec
 
 from worktop.text import well_formed
 from worktop.window.history import Answer, Entry, exchanges, exchanges_before, pair
-from worktop.window.lines import facts, segments
+from worktop.window.lines import facts, is_constraint, segments, template
 from worktop.window.records import Row
 from worktop.window.scene import Scene
 from worktop.window.unwrap import unwrapped
@@ -18,6 +18,9 @@ from worktop.window.unwrap import unwrapped
 SHORTEST_LINE = 36  # characters: a shorter line means little without the next, so they are quoted together
 LONGEST_TEXT = 200_000  # characters: the middle of a longer text is left to search
 EXCHANGES_AHEAD = 6  # on each call
+OPENING = 40  # messages, which are read however long ago they were
+MOST_FACTS_COUNTED = 50
+"""Of one exchange, so that a long listing does not hide all that came before it."""
 
 Kind = Literal["user", "assistant", "call", "result"]
 
@@ -38,9 +41,20 @@ class Line(msgspec.Struct, gc=False):
     """Near enough to rank by. What is picked is then counted."""
 
 
+class Statement(NamedTuple):
+    """A line in which the user stated a fact or set a constraint."""
+
+    at: int
+    claim: float
+    """To a place in the digest. A line of a long paste has less."""
+    kind: int
+    """The same for lines that differ only in their numbers."""
+
+
 class Text(NamedTuple):
     lines: list[Line]
     facts: frozenset[str]
+    statements: Sequence[Statement]
 
 
 class Source(msgspec.Struct, eq=False):
@@ -58,31 +72,57 @@ class Source(msgspec.Struct, eq=False):
     """The latest result of the same call, if that is another."""
 
 
-def sources_of(scene: Scene, cleared: Set[tuple[int, int]]) -> list[Source]:
-    """In the order of the log."""
-    return _sources(scene, exchanges_before(scene.entries, len(scene.entries)), cleared)[::-1]
+def sources_of(scene: Scene, cleared: Set[tuple[int, int]], enough: int) -> list[Source]:
+    """In the order of the log.
+
+    Once the latest exchanges hold `enough` facts, older ones could hardly win a place. Of those only the opening and
+    the user's words are read, so that a rewrite's cost levels off.
+    """
+    entries, found, seen = scene.entries, list[Source](), set[str]()
+    latest: dict[tuple[str, str], tuple[str, Source]] = {}
+    for age, span in enumerate(exchanges_before(entries, len(entries))):
+        if enough > 0 or span.start < OPENING:
+            sources, known = _exchange(scene, span, age, latest, cleared), len(seen)
+            seen.update(*[source.text.facts for source in sources])
+            enough -= min(len(seen) - known, MOST_FACTS_COUNTED)
+            found += sources
+        else:
+            found += [_words(entries[at], at, age) for at in reversed(span) if _speaker(entries[at]) == "user"]
+    return found[::-1]
 
 
 def split_ahead(scene: Scene, start: int) -> int:
     """Split a few exchanges from `start` on, so that a first digest need not split them all. Returns their end."""
     spans = list(islice(exchanges(scene.entries, start, len(scene.entries)), EXCHANGES_AHEAD))
-    _sources(scene, spans, frozenset())
+    for span in spans:
+        _exchange(scene, span, 0, {}, frozenset())
     return spans[-1].stop if spans else start
 
 
-def _sources(scene: Scene, spans: Iterable[range], cleared: Set[tuple[int, int]]) -> list[Source]:
-    found: list[Source] = []
-    latest: dict[tuple[str, str], tuple[str, Source]] = {}
-    for age, span in enumerate(spans):
-        for answer in reversed(pair(scene.entries, span)[0]):
-            found += _step(scene, answer, age, latest, (answer.at, answer.result) in cleared)
-        for at in reversed(span):
-            entry = scene.entries[at]
-            if entry.view.text and None not in entry.retracted:
-                kind: Kind = "assistant" if entry.view.role == "assistant" else "user"
-                text = _cached(entry, "words", entry.view.text, structured=kind == "assistant")
-                found.append(Source(kind, at, age, entry.handle(), text))
-    return found
+def _exchange(
+    scene: Scene,
+    span: range,
+    age: int,
+    latest: dict[tuple[str, str], tuple[str, Source]],
+    cleared: Set[tuple[int, int]],
+) -> list[Source]:
+    """The latest first."""
+    entries, found = scene.entries, list[Source]()
+    for answer in reversed(pair(entries, span)[0]):
+        found += _step(scene, answer, age, latest, (answer.at, answer.result) in cleared)
+    return found + [_words(entries[at], at, age) for at in reversed(span) if _speaker(entries[at])]
+
+
+def _speaker(entry: Entry) -> Kind | None:
+    view = entry.view
+    if not view.text or None in entry.retracted:
+        return None
+    return "assistant" if view.role == "assistant" else "user"
+
+
+def _words(entry: Entry, at: int, age: int) -> Source:
+    kind = _speaker(entry) or "user"
+    return Source(kind, at, age, entry.handle(), _cached(entry, "words", entry.view.text, typed=kind == "user"))
 
 
 def _step(
@@ -104,13 +144,13 @@ def _step(
     yield from (source for source in (result, result.call) if source)
 
 
-def _cached(entry: Entry, part: object, text: str, structured: bool = True, lead: str = "") -> Text:
-    return entry.message.derived(("lines", part, bool(text)), partial(_split, text, structured, lead))
+def _cached(entry: Entry, part: object, text: str, typed: bool = False, lead: str = "") -> Text:
+    return entry.message.derived(("lines", part, bool(text)), partial(_split, text, typed, lead))
 
 
-def _split(text: str, structured: bool, lead: str) -> Text:
-    """`lead` opens the first line, which all the others then need."""
-    rows = unwrapped(text.strip()) if structured and len(text) < 10 * LONGEST_TEXT else None
+def _split(text: str, typed: bool, lead: str) -> Text:
+    """What the user `typed` is taken as it is. `lead` opens the first line, which all the others then need."""
+    rows = unwrapped(text.strip()) if not typed and len(text) < 10 * LONGEST_TEXT else None
     if lead and rows and len(rows) == 1:  # a lone argument needs no name
         rows = [rows[0]._replace(text=_LONE_ARGUMENT.sub(r"\2", rows[0].text))]
     lines = _lines([row._replace(text=_plain(row.text)) for row in rows] if rows else [Row(text, None)], bool(rows))
@@ -120,7 +160,15 @@ def _split(text: str, structured: bool, lead: str) -> Text:
         lines = [first, *(Line(line.text, line.facts, line.parent or 0) for line in rest)]
     for line in lines:
         line.tokens = len(line.text.encode()) / 3.6
-    return Text(lines, frozenset([fact for line in lines for fact in line.facts]))
+    return Text(lines, frozenset([fact for line in lines for fact in line.facts]), _statements(lines) if typed else ())
+
+
+def _statements(lines: list[Line]) -> list[Statement]:
+    return [
+        Statement(at, stated / (line.tokens + 10) / len(lines) ** 0.5, hash(template(line.text)))
+        for at, line in enumerate(lines)
+        if (stated := min(len(line.facts), 2) + 2 * is_constraint(line.text))
+    ]
 
 
 def _plain(row: str) -> str:
