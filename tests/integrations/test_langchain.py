@@ -83,6 +83,13 @@ def test_only_new_messages_are_read_and_an_edit_in_place_is_seen(engine, provide
     fit_messages(engine, model, messages, session="s1")
     assert engine.session("s1").messages()[-1]["content"] == "B"
 
+    seen.clear()
+    messages[3].content = "C"
+    fit_messages(engine, model, messages[:-1], session="s1")
+    assert seen == [messages[0], messages[3]]
+    assert [one["content"] for one in engine.session("s1").messages()[3:5]] == ["C", messages[4].content]
+    assert len(engine.session("s1").messages()) == len(messages) - 1
+
 
 @pytest.mark.parametrize("api", [RESPONSES, CLAUDE])
 def test_standard_content_blocks_are_understood(api, engine, provider):

@@ -15,7 +15,7 @@ from worktop.engine import Engine
 from worktop.fitted import Fitted, origins_of
 from worktop.integrations.edits import Edit, Spelt, edits_of
 from worktop.integrations.spelling import Said, spell, spell_options
-from worktop.log.match import common_prefix
+from worktop.log.match import differences
 from worktop.tokens import Api, model_facts
 from worktop.wire import WIRES, Json, tool_name
 from worktop.wire.message import encode
@@ -112,11 +112,13 @@ class Bridge(Generic[M]):
         # Agents that share a session, and conversations that have none, are told apart by how they open.
         key = scope, api, hash(self._dialect.read(messages[0]).text) if messages else 0
         known = self._known.get(key) or _Known([], [], 0)
-        shared = common_prefix(known.fields, fields)
-        new = [_spelt(self._dialect.read(message), api) for message in messages[shared:]]
-        spelt = known.spelt[:shared] + new
-        size = known.size - sum(one.size for one in known.spelt[shared:]) + sum(one.size for one in new)
-        self._known.put(key, _Known(known.fields[:shared] + _snapshot(fields[shared:]), spelt, size), size)
+        kept, spelt = known.fields[: len(fields)], known.spelt[: len(fields)]
+        size = known.size - sum(one.size for one in known.spelt[len(fields) :])
+        for at in [*differences(kept, fields), *range(len(kept), len(fields))]:
+            new, place = _spelt(self._dialect.read(messages[at]), api), slice(at, at + 1)
+            size += new.size - sum(old.size for old in spelt[place])
+            kept[place], spelt[place] = [_snapshot(fields[at])], [new]
+        self._known.put(key, _Known(kept, spelt, size), size)
         return spelt
 
 
