@@ -40,7 +40,7 @@ def excerpt_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None
     entry = scene.entries[answer.at]
     given = well_formed(entry.view.results[answer.result].text)
     if scene.text_tokens(answer.at, form.results.get(answer.result, given)) > limit:
-        _cut_result(scene, answer, form, limit)
+        _cut_result(scene, answer, _asked(scene, answer.at), form, limit)
 
 
 def _cut_texts(scene: Scene, pieces: list[Piece], limit: int) -> list[Piece]:
@@ -77,12 +77,13 @@ def _parts(scene: Scene, pieces: list[Piece]) -> list[_Part]:
         parts.append(_Part(at, count(form.aside or ""), partial(_cut_aside, scene, at)))
         for index, call in enumerate(view.calls):
             parts.append(_Part(at, count(call.arguments), partial(_cut_arguments, scene, at, index)))
-    for answer in pair(scene.entries, range(pieces[0].at, pieces[-1].at + 1))[0]:
+    answers, _ = pair(scene.entries, range(pieces[0].at, pieces[-1].at + 1))
+    asked = _asked(scene, answers[0].at) if answers else ""
+    for answer in answers:
         if answer.call and scene.rule(answer.call).shrink:
-            text = forms[answer.at].results.get(
-                answer.result, scene.entries[answer.at].view.results[answer.result].text
-            )
-            parts.append(_Part(answer.at, scene.text_tokens(answer.at, text), partial(_cut_result, scene, answer)))
+            given = scene.entries[answer.at].view.results[answer.result].text
+            tokens = scene.text_tokens(answer.at, forms[answer.at].results.get(answer.result, given))
+            parts.append(_Part(answer.at, tokens, partial(_cut_result, scene, answer, asked)))
     return [part for part in parts if part.tokens > SMALLEST]
 
 
@@ -108,9 +109,9 @@ def _cut_arguments(scene: Scene, at: int, index: int, form: Form, limit: int) ->
     form.why.append("excerpted")
 
 
-def _cut_result(scene: Scene, answer: Answer, form: Form, limit: int) -> None:
+def _cut_result(scene: Scene, answer: Answer, asked: str, form: Form, limit: int) -> None:
     entry = scene.entries[answer.at]
-    asked = f"{answer.call.arguments[:2000] if answer.call else ''} {_asked(scene, answer.at)}"
+    asked = f"{answer.call.arguments[:2000] if answer.call else ''} {asked}"
     text = _excerpt(scene, entry.view.results[answer.result].text, entry, limit, asked, answer.result)
     form.results[answer.result] = fenced(text, "an external tool") if "labelled" in form.why else text
     form.why.append("excerpted")
