@@ -2,6 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
+BENCHMARKS := engine search agent frameworks gateway stores inspector growth
 
 .PHONY: demo test lint bench bench-quick faults
 
@@ -19,19 +20,15 @@ lint: $(UV)
 
 # The peers are laid over .venv for this run only, so they stay out of the lock file and the tests.
 bench: $(UV)
-	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/engine.py $(QUICK)
-	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/agent.py
-	$(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/frameworks.py
-	$(RUN) python benchmarks/inspector.py
-	$(RUN) --with psutil python benchmarks/gateway.py $(QUICK)
-	$(RUN) python benchmarks/stores.py $(QUICK)
-	$(RUN) --with psutil --with-requirements benchmarks/requirements.txt python benchmarks/shapes.py $(QUICK)
-	$(RUN) python benchmarks/search.py $(QUICK)
+	@for name in $(BENCHMARKS); do \
+	    printf '\n## %s\n\n' $$name; \
+	    $(RUN) --with-requirements benchmarks/requirements.txt python benchmarks/$$name.py $(QUICK) || exit; \
+	done
 
 bench-quick:
 	$(MAKE) bench QUICK=--quick
 
-# Needs redis-server and postgres on the PATH, as does the benchmark of the stores.
+# Needs redis-server and postgres on the PATH.
 faults: $(UV)
 	$(RUN) python benchmarks/faults.py
 

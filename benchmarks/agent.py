@@ -9,16 +9,18 @@ import asyncio
 import sqlite3
 import sys
 import tempfile
-import time
 from itertools import count, cycle, islice
 from pathlib import Path
 
-from common import SYSTEM, conversation, medians, print_figure, print_heading, print_machine, timed
+import pydantic_ai as ai
+from common import REPLY, SYSTEM, conversation, cpu_timed, medians, print_figure, print_heading, print_machine, timed
+from langchain.agents import create_agent
+from langgraph.checkpoint.sqlite import SqliteSaver
+from peers import InstantChatModel, pydantic_message, pydantic_model
 
 from worktop import Agent, Engine
 from worktop.agent import ScriptedModel
 
-REPLY = "It is on its way."
 TARGETS = {10: 0.25, 1000: 0.1}
 TURNS = {10: 2, 1000: 20}  # timed on each session
 ROUNDS = 60
@@ -59,15 +61,7 @@ class WorktopAsync(Worktop):
 
 class LangChain:
     def __init__(self, path: Path) -> None:
-        from langchain.agents import create_agent
-        from langchain_core.language_models import GenericFakeChatModel
-        from langgraph.checkpoint.sqlite import SqliteSaver
-
-        class Model(GenericFakeChatModel):
-            def bind_tools(self, tools, **options):
-                return self
-
-        model, saver = Model(messages=cycle([REPLY])), SqliteSaver(connect(path))
+        model, saver = InstantChatModel(messages=cycle([REPLY])), SqliteSaver(connect(path))
         self.agent = create_agent(model, [get_order], system_prompt=SYSTEM, checkpointer=saver)
 
     def start(self, session: str, history: list[dict]) -> None:
@@ -81,46 +75,20 @@ class PydanticAI:
     """It has no store. As in its chat example, each run's new messages are a row, and each turn reads the rows."""
 
     def __init__(self, path: Path) -> None:
-        import pydantic_ai as ai
-        from pydantic_ai.models.function import FunctionModel
-
-        async def answer(messages, info):
-            usage = ai.RequestUsage(input_tokens=1, output_tokens=1)  # or it would estimate them from the whole history
-            return ai.ModelResponse([ai.TextPart(REPLY)], usage=usage)
-
-        self.ai, self.db = ai, connect(path)
-        self.agent = ai.Agent(FunctionModel(answer), instructions=SYSTEM, tools=[get_order])
+        self.agent, self.db = ai.Agent(pydantic_model(), instructions=SYSTEM, tools=[get_order]), connect(path)
         self.db.executescript("CREATE TABLE runs (session, messages); CREATE INDEX by_session ON runs (session)")
 
     def start(self, session: str, history: list[dict]) -> None:
-        self._save(session, self.ai.ModelMessagesTypeAdapter.dump_json(list(map(self._converted, history))))
+        self._save(session, ai.ModelMessagesTypeAdapter.dump_json(list(map(pydantic_message, history))))
 
     def turn(self, session: str, text: str) -> None:
         rows = self.db.execute("SELECT messages FROM runs WHERE session = ? ORDER BY rowid", (session,))
-        history = [message for (row,) in rows for message in self.ai.ModelMessagesTypeAdapter.validate_json(row)]
+        history = [message for (row,) in rows for message in ai.ModelMessagesTypeAdapter.validate_json(row)]
         self._save(session, self.agent.run_sync(text, message_history=history).new_messages_json())
 
     def _save(self, session: str, messages: bytes) -> None:
         with self.db:
             self.db.execute("INSERT INTO runs VALUES (?, ?)", (session, messages))
-
-    def _converted(self, message: dict):
-        ai, text = self.ai, message["content"]
-        if message["role"] == "user":
-            return ai.ModelRequest([ai.UserPromptPart(text)])
-        if message["role"] == "tool":
-            return ai.ModelRequest([ai.ToolReturnPart("get_order", text, message["tool_call_id"])])
-        calls = [
-            ai.ToolCallPart("get_order", c["function"]["arguments"], c["id"]) for c in message.get("tool_calls", ())
-        ]
-        return ai.ModelResponse(calls or [ai.TextPart(text)])
-
-
-def cpu_timed(action) -> float:
-    """Milliseconds, on all threads. It leaves out waiting for the disk, and for a core on a busy machine."""
-    start = time.process_time()
-    action()
-    return (time.process_time() - start) * 1000
 
 
 def turns(contender, length: int, timed):

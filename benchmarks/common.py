@@ -6,17 +6,23 @@ import platform
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
 from statistics import median
 
-# Set before any peer is imported.
+# The peers read these when they first run.
 os.environ.update(DO_NOT_TRACK="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", OTEL_SDK_DISABLED="true")
-os.environ.update(PYDANTIC_AI_NO_BANNER="1")
+os.environ.update(PYDANTIC_AI_NO_BANNER="1", OPENAI_AGENTS_DISABLE_TRACING="1")
+
+sys.path.append(str(Path(__file__).absolute().parents[1] / "tests"))  # for its `support`
 
 QUICK = "--quick" in sys.argv
 """Fewer rounds, and less of whatever takes minutes."""
 
+MODEL, REPLY = "gpt-4.1", "It is on its way."
+ORDER = {"type": "object", "properties": {"order": {"type": "string"}}}
 SYSTEM = "You are the support agent of an online shop. Answer from the tools' results."
 GOODS = ("kettle", "desk lamp", "rain jacket", "keyboard", "保温杯", "双肩包", "台灯", "跑鞋")
 STATES = ("packed", "in transit", "delivered", "held at customs", "returned")
@@ -32,6 +38,26 @@ def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return (time.perf_counter() - start) * 1000
+
+
+def cpu_timed(action: Callable[[], object]) -> float:
+    """Milliseconds, on all threads. It leaves out waiting for the disk, and for a core on a busy machine."""
+    start = time.process_time()
+    action()
+    return (time.process_time() - start) * 1000
+
+
+def servers(stack: ExitStack, names: Collection[str] = ("Redis", "PostgreSQL")) -> dict:
+    """Those of the stores' servers whose programs are on the PATH, running on loopback with every write durable."""
+    from support.servers import Postgres, Redis
+
+    running = {}
+    for name, kind in ("Redis", Redis), ("PostgreSQL", Postgres):
+        if name in names and kind.program():
+            running[name] = stack.enter_context(kind())
+        elif name in names:
+            print(f"Skipped {name}: {kind.programs[0]} is not on the PATH. See docs/architecture.md.")
+    return running
 
 
 def medians(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
@@ -66,14 +92,24 @@ def print_machine() -> None:
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
 
 
-def print_heading(text: str) -> None:
-    print(f"\n{text}", flush=True)
+def print_heading(text: str, columns: Sequence[str] = ("Measure", "Figure", "Target")) -> None:
+    """Opens a table. All are in Markdown, as docs/figures.md has them."""
+    print(f"\n{text}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+
+
+def print_row(name: str, *cells: str) -> None:
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def print_figure(name: str, value: float, unit: str, *, most: float | None = None, least: float | None = None) -> None:
     verdict = ""
     if most is not None:
-        verdict = f"target: at most {most:g}, {'met' if value <= most else 'MISSED'}"
+        verdict = f"at most {most:g}: {'met' if value <= most else 'MISSED'}"
     if least is not None:
-        verdict = f"target: at least {least:g}, {'met' if value >= least else 'MISSED'}"
-    print(f"  {name:<58}{value:>9.2f} {unit:<4}{verdict}".rstrip(), flush=True)
+        verdict = f"at least {least:g}: {'met' if value >= least else 'MISSED'}"
+    print_row(f"{name:<64}", f"{rounded(value):>7} {unit:<2}", verdict)
+
+
+def rounded(value: float) -> str:
+    """To two digits, or to a whole number."""
+    return f"{value:,.{0 if isinstance(value, int) else (value < 10) + (value < 1)}f}"

@@ -11,8 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from common import QUICK, SYSTEM, conversation, medians, print_figure, print_heading, print_machine, timed
-from langchain_peer import REPLY, LangChainSession
+from common import QUICK, REPLY, SYSTEM, conversation, medians, print_figure, print_heading, print_machine, timed
 
 from worktop import Engine, Report
 
@@ -58,6 +57,8 @@ def served(scratch: Path, seed: int, calls: int) -> Client:
 
 
 def one_turn(scratch: Path) -> None:
+    from peers import LangChainSession  # not at the top, or the fresh processes below would load the peers too
+
     client = served(scratch, seed=0, calls=LONG_HISTORY // 2)
     client.history.pop()  # the question that is still open
     whole = LangChainSession(scratch / "whole.db", client.history, trigger=WINDOW * 9 // 10)

@@ -21,20 +21,17 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from statistics import median
 
 import httpx2 as httpx
 from common import print_figure, print_heading, print_machine
 
+from support import Provider
+from support.servers import Postgres, Redis, free_port, wait_until
 from worktop.log import records
 from worktop.log.log import Log
 from worktop.stores import Cursor, open_store
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import Provider
-from support.servers import Postgres, Redis, free_port, wait_until
 
 CLIENTS, WINDOW, KILLS, CRASHES, OUTAGE_SECONDS, GIVE_UP_SECONDS = 16, 1_500, 12, 2, 2, 120
 MARKER = re.compile(r"MARK-(\d+)-(\d+)")

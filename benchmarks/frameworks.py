@@ -7,23 +7,18 @@ long history costs. Times are CPU time.
 import json
 import sqlite3
 import tempfile
-import time
 from itertools import islice
 from pathlib import Path
 
 import httpx2
-from common import SYSTEM, conversation, medians, print_figure, print_heading, print_machine
+from common import REPLY, SYSTEM, conversation, cpu_timed, medians, print_figure, print_heading, print_machine
 from langchain.agents import create_agent
-from langchain.agents.middleware import (
-    ClearToolUsesEdit,
-    ContextEditingMiddleware,
-    LLMToolSelectorMiddleware,
-    SummarizationMiddleware,
-)
+from langchain.agents.middleware import LLMToolSelectorMiddleware
 from langchain_core.messages import convert_to_messages
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
+from peers import langchain_middleware
 
 from worktop import Engine
 from worktop.integrations.langchain import WorktopMiddleware
@@ -38,7 +33,7 @@ def answer(request: httpx2.Request) -> httpx2.Response:
     selecting = b'"response_format"' in request.content
     message = {
         "role": "assistant",
-        "content": json.dumps({"tools": TOOLS_CHOSEN}) if selecting else "It is on its way.",
+        "content": json.dumps({"tools": TOOLS_CHOSEN}) if selecting else REPLY,
     }
     return httpx2.Response(200, json={"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
 
@@ -64,11 +59,7 @@ MODEL = ChatOpenAI(
 
 
 def their_middleware(trigger: int) -> list:
-    return [
-        SummarizationMiddleware(MODEL, trigger=("tokens", trigger)),
-        ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=trigger)]),
-        LLMToolSelectorMiddleware(max_tools=MAX_TOOLS),
-    ]
+    return [*langchain_middleware(MODEL, trigger), LLMToolSelectorMiddleware(max_tools=MAX_TOOLS)]
 
 
 class Chat:
@@ -82,9 +73,7 @@ class Chat:
         self._send(convert_to_messages([*islice(script, MESSAGES), next(self._questions)]))
 
     def turn(self) -> float:
-        start = time.process_time()
-        self._send([next(self._questions)])
-        return (time.process_time() - start) * 1000
+        return cpu_timed(lambda: self._send([next(self._questions)]))
 
     def _send(self, new: list) -> None:
         given = {"messages": new if self._saver else [*self.held, *new]}

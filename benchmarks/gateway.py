@@ -17,14 +17,13 @@ from statistics import mean, median
 
 import aiohttp
 import proxies
-from common import QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine
-from proxies import KEY, MODEL, Running
+from common import MODEL, ORDER, QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine
+from proxies import KEY, Running
 from upstream import STREAM_EVENTS, STREAMS
 
 from worktop import count_tokens
 
 ROUTE, HEADERS = "/v1/chat/completions", {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
-ORDER = {"type": "object", "properties": {"order": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "get_order", "parameters": ORDER}}]
 SIZES = {100: (300, 0.25), 10_000: (200, 0.25), 100_000: (60, 0.5)}  # tokens: requests, and the target share
 WARM_UP = 10

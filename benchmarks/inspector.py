@@ -1,47 +1,54 @@
-"""The inspector on a 1,000-call session, in Chromium. With --screenshots, retakes the READMEs' pictures instead."""
+"""The inspector on a growing session, in Chromium. With --screenshots, retakes the READMEs' pictures instead."""
 
 import shutil
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from common import SYSTEM, conversation, print_figure, print_heading, print_machine, timed
+from common import QUICK, SYSTEM, conversation, print_heading, print_machine, print_row, rounded, timed
 from playwright.sync_api import Browser, sync_playwright
 
 from worktop import Engine, cli
 from worktop.inspector.page import standalone
 from worktop.stores import Key
 
-CALLS = 1000
+SIZES = (10, 100, 1_000) if QUICK else (100, 1_000, 10_000)  # calls
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def measure(browser: Browser, file: Path) -> None:
     engine, messages = Engine(window=128_000, store="memory://"), [{"role": "system", "content": SYSTEM}]
-    for message in conversation(0):
-        messages.append(message)
-        if message["role"] != "assistant":
-            fitted = engine.fit({"model": "gpt-5.6", "messages": messages}, session="s")
-            if fitted.report.call == CALLS:
-                break
+    script, columns = conversation(0), []
+    for calls in SIZES:
+        while len(messages) < 2 * calls:  # each call follows a question or a result
+            messages += islice(script, 2 if len(messages) > 1 else 1)
+            engine.fit({"model": "gpt-5.6", "messages": messages}, session="s")
+        columns.append(figures(browser, file, engine))
+    print_heading("The inspector", ("Step", *(f"{calls:,} calls" for calls in SIZES), "Growth"))
+    for name in columns[0]:
+        values = [column[name] for column in columns]
+        print_row(name, *map(rounded, values), rounded(values[-1] / values[-2]))
 
+
+def figures(browser: Browser, file: Path, engine: Engine) -> dict[str, float]:
     def write() -> None:
         file.write_bytes(standalone(engine.store, {Key("", "", "s"): "A long session"}))
 
-    print_heading(f"The inspector on {CALLS:,} calls, the last of {fitted.report.kept} messages")
-    print_figure("rebuilding the calls and writing the file", median(timed(write) for _ in range(3)), "ms")
-    print_figure("the file", file.stat().st_size / 1e6, "MB")
+    found = {"Rebuilding the calls and writing the file, ms": median(timed(write) for _ in range(3))}
+    found["The file's size, MB"] = file.stat().st_size / 1e6
     page = browser.new_page(viewport={"width": 1360, "height": 900})
     queries = iter(range(10))
     actions = {
-        "opening it": lambda: (page.goto("about:blank"), page.goto(file.as_uri())),
-        "going to another call": lambda: page.keyboard.press("ArrowLeft"),
-        "a search": lambda: page.fill("[type=search]", f"SO-{next(queries)}"),
+        "Opening it, ms": lambda: (page.goto("about:blank"), page.goto(file.as_uri())),
+        "Going to another call, ms": lambda: page.keyboard.press("ArrowLeft"),
+        "A search, ms": lambda: page.fill("[type=search]", f"SO-{next(queries)}"),
     }
     for name, action in actions.items():
-        times = [timed(lambda action=action: (action(), page.evaluate(PAINTED))) for _ in range(7)]
-        print_figure(f"{name}, until it is painted", median(times), "ms")
+        found[name] = median(timed(lambda action=action: (action(), page.evaluate(PAINTED))) for _ in range(7))
+    page.close()
+    return found
 
 
 def screenshots(browser: Browser, file: Path) -> None:
@@ -60,6 +67,9 @@ def screenshots(browser: Browser, file: Path) -> None:
 
 if __name__ == "__main__":
     print_machine()
+    if not shutil.which("chromium"):
+        print("Skipped the inspector: chromium is not on the PATH.")
+        sys.exit()
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         (screenshots if "--screenshots" in sys.argv else measure)(chromium, Path(folder, "report.html"))

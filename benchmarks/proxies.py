@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from common import MODEL
 
 # Their dependencies conflict, so each has an environment of its own.
 PEERS = {"litellm": "litellm[proxy]==1.108.22", "headroom": "headroom-ai[proxy]==0.42.0"}
@@ -26,7 +27,7 @@ OFFLINE = {
     "LITELLM_TELEMETRY": "False",
     "OTEL_SDK_DISABLED": "true",
 }
-MODEL, KEY = "gpt-4.1", "sk-benchmark-0123456789abcdef"
+KEY = "sk-benchmark-0123456789abcdef"
 
 
 class Running(NamedTuple):
@@ -42,9 +43,9 @@ def upstream(folder: Path):
     return _started("upstream", folder, [*command, "--lifespan=off", "--no-access-log", "--timeout-keep-alive=600"])
 
 
-def worktop(folder: Path, url: str, **settings: str):
+def worktop(folder: Path, url: str):
     """By default, every call is stored in a SQLite file and logged."""
-    return _started("worktop", folder, [sys.executable, "-m", "worktop.cli", "serve", "--upstream", url], settings)
+    return _started("worktop", folder, [sys.executable, "-m", "worktop.cli", "serve", "--upstream", url])
 
 
 def litellm(folder: Path, url: str):

@@ -1,22 +1,19 @@
-"""Search timings beside bm25s in the same run. Exits 1 if a target is missed.
-
-    uv run python benchmarks/search.py [--passages 100000]
+"""Search timings beside bm25s in the same run.
 
 The texts are synthetic, with word frequencies that follow Zipf's law as real ones do. No query is asked twice.
 """
 
-import argparse
 import random
 import statistics
 import string
-import sys
 import tempfile
-import time
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 import bm25s
 import Stemmer
+from common import QUICK, print_heading, print_machine, print_row, rounded, timed
 
 from worktop import Engine
 from worktop.knowledge import Knowledge
@@ -36,12 +33,6 @@ def text(words):
     return " ".join(RANDOM.choices(VOCABULARY, cum_weights=FREQUENCIES, k=words))
 
 
-def milliseconds(function, *arguments):
-    started = time.perf_counter()
-    function(*arguments)
-    return 1000 * (time.perf_counter() - started)
-
-
 def peer(texts):
     def tokens(given):
         return bm25s.tokenize(given, stemmer=STEMMER, return_ids=False, show_progress=False)
@@ -54,7 +45,7 @@ def peer(texts):
 def medians(ours, texts):
     theirs = peer(texts)
     queries = [" ".join(RANDOM.sample(RANDOM.choice(texts).split(), 6)) for _ in range(200)]
-    return [statistics.median(milliseconds(search, query) for query in queries) for search in (ours, theirs)]
+    return [statistics.median(timed(partial(search, query)) for query in queries) for search in (ours, theirs)]
 
 
 def knowledge(passages):
@@ -80,8 +71,7 @@ def recaller(texts):
 def first_recall(texts):
     """Everything that a worker does on meeting the session, up to its first answer."""
     return [
-        statistics.median(milliseconds(lambda make=make: make(texts)(text(6))) for _ in range(3))
-        for make in (recaller, peer)
+        statistics.median(timed(lambda make=make: make(texts)(text(6))) for _ in range(3)) for make in (recaller, peer)
     ]
 
 
@@ -101,26 +91,20 @@ def tools():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--passages", type=int, default=100_000)
-    parser.add_argument("--quick", action="store_true", help="A fifth of the passages.")
-    options = parser.parse_args()
-    passages = options.passages // 5 if options.quick else options.passages
-    history = [text(25) for _ in range(10_000)]
+    print_machine()
+    history, passages = [text(25) for _ in range(10_000)], 20_000 if QUICK else 100_000
     cases = [
-        ("recall, 10,000 messages", 5, lambda: medians(recaller(history), history)),
-        ("the same on a new worker", 100, lambda: first_recall(history)),
-        ("tool choice, 1,400 tools", 5, tools),
-        (f"knowledge, {passages:,} passages", 10, lambda: knowledge(passages)),
+        ("Recall from 10,000 messages", 5, lambda: medians(recaller(history), history)),
+        ("The same on a worker new to the session, indexing included", 100, lambda: first_recall(history)),
+        ("Choosing among 1,400 known tools, as a whole `fit`", 5, tools),
+        (f"Searching {passages:,} passages in a SQLite file", 10, lambda: knowledge(passages)),
     ]
-    print(f"{'median ms':<32}{'worktop':>9}{'bm25s':>9}{'ratio':>8}{'target':>8}")
-    missed = False
+    print_heading("Search", ("Measure", "worktop", "bm25s", "Target"))
     for name, target, measure in cases:
         ours, theirs = measure()
-        missed |= ours >= target
-        print(f"{name:<32}{ours:>9.2f}{theirs:>9.2f}{ours / theirs:>8.2f}{target:>8}", flush=True)
-    return int(missed)
+        verdict = f"at most {target}: {'met' if ours <= target else 'MISSED'}"
+        print_row(name, f"{rounded(ours)} ms", f"{rounded(theirs)} ms", verdict)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -5,25 +5,21 @@ It starts its own Redis and PostgreSQL from the programs on the PATH, on loopbac
 
 import gc
 import json
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
 from multiprocessing import get_context
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from common import GOODS, QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine, timed
+from common import GOODS, QUICK, SYSTEM, conversation, print_figure, print_heading, print_machine, servers, timed
 
+from support.relay import Relay
+from support.servers import Postgres, Redis
 from worktop import Engine
 from worktop.stores import open_store
 from worktop.stores.base import StoredSession
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.relay import Relay
-from support.servers import Postgres, Redis
 
 MODEL, WINDOW = "gpt-5.6", 128_000
 WARM_HISTORY, LONG_SESSION = 400, 10_000  # messages
@@ -37,7 +33,7 @@ def call(engine: Engine, history: list[dict], session: str | None = "s") -> None
 def warm(
     name: str, server: Redis | Postgres, workers: int = 1, session: str | None = "s", searched: bool = False
 ) -> None:
-    """Counted on the wire, over the last half of a conversation."""
+    """Counted on the wire, over the last half of a conversation. Where there is an index, the user has a memory."""
     history, trips, sizes = list(islice(conversation(0), WARM_HISTORY)), [], []
     with Relay(server.port) as relay, ExitStack() as stack:
         url = relay.before(server.new_url())
@@ -95,15 +91,14 @@ def cold(urls: dict[str, str]) -> None:
 
 if __name__ == "__main__":
     print_machine()
-    if not (Redis.program() and Postgres.program()):
-        print("Skipped: this benchmark needs redis-server and postgres on the PATH. See docs/architecture.md.")
-        sys.exit()
-    with Redis() as redis, Postgres() as postgres, TemporaryDirectory() as folder:
+    with ExitStack() as stack:
+        running, folder = servers(stack), stack.enter_context(TemporaryDirectory())
         print_heading(f"A warm call, with {WARM_HISTORY // 2:,} to {WARM_HISTORY:,} messages of history")
-        for name, server in ("Redis", redis), ("PostgreSQL, with a memory", postgres):
+        for name, server in running.items():
             warm(name, server)
             warm(f"{name}, no session name", server, session=None)
             warm(f"{name}, 2 workers", server, workers=2)
             warm(f"{name}, 2 workers and no session name", server, workers=2, session=None)
-        warm("PostgreSQL, with documents to search too", postgres, searched=True)
-        cold({"SQLite": f"sqlite:///{folder}/w.db", "Redis": redis.new_url(), "PostgreSQL": postgres.new_url()})
+        if postgres := running.get("PostgreSQL"):
+            warm("PostgreSQL, with documents to search too", postgres, searched=True)
+        cold({"SQLite": f"sqlite:///{folder}/w.db"} | {name: server.new_url() for name, server in running.items()})
