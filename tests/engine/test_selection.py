@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import CLAUDE, Conversation, history, words
-from worktop import InvalidInput, SettingsError
+from worktop import Engine, InvalidInput, SettingsError
 from worktop.knowledge import Hit
 from worktop.wire import WIRES
 
@@ -36,6 +36,24 @@ def test_an_old_turn_is_recalled_beside_the_request(api, engine, story, question
     assert story in words(history(fitted.request)[-2]) and history(fitted.request)[-1]["role"] == "user"
     assert fitted.session.messages() == history(talk.request())
     assert shown(engine.send(talk.reply("Let me see.").user(question))).count(story) == 1
+
+
+def test_a_question_is_not_taken_as_answered_by_talk_of_the_same_subject(engine):
+    talk = (
+        told(CLAUDE).reply("So?").user("Is a tortoise hard to keep?").reply("A tortoise is quiet, and may sleep a lot.")
+    )
+    assert STORY in shown(engine.send(talk.user("where does that tortoise sleep")))
+
+
+def test_a_roomier_window_recalls_no_less():
+    places = ["under the piano", "behind the sofa", "in the greenhouse", "beside the boiler"]
+    talk = Conversation().user("Go.").chat(30)
+    for place in places:
+        talk.reply(f"{talk.prose(30)} Some nights the tortoise sleeps {place}.").user("Fine.").chat(30)
+    talk.chat(600).reply("So?").user("Where does the tortoise sleep?")
+    for window in (3_000, 16_000, 128_000):
+        text = shown(Engine(window=window, store="memory://").fit(talk.request()))
+        assert [place for place in places if place not in text] == []
 
 
 def test_nothing_relevant_means_no_note(engine):

@@ -74,7 +74,7 @@ class Selection:
             notes += self._evidence_note(pieces, limit - size(notes), len(scene.entries) - 1)
         if self._spoke and scene.settings.shares.recall and is_partial(pieces):
             by_meaning = self._services.ranker.embedder is not None
-            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), by_meaning)
+            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), self._query, by_meaning)
         return notes
 
     def learn(self) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from worktop import tracing
 from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
+from worktop.selection.questions import is_question
 from worktop.selection.services import Services, vector_owner
 from worktop.text import fenced
 from worktop.window.history import Entry
@@ -22,11 +24,23 @@ if TYPE_CHECKING:
 
 MOST_RECALLED = 1_600  # tokens
 LABEL_TOKENS = 5
-CLEAR_LEAD = 1.5
-"""How much better than anything in the window a turn must match to earn the whole share."""
-CLEAR_LEAD_BY_MEANING = 1.15
-"""An embedder finds some likeness in every turn, which narrows any lead."""
-MOSTLY_HIDDEN = 8  # times the room
+MUCH_HIDDEN = 10_000  # tokens
+"""Where less has left the window, the digest holds most of it already, and less is recalled."""
+BY_MEANING = 3
+"""An embedder finds some likeness in every turn, which narrows any lead. This power widens it again."""
+
+
+class _Need(NamedTuple):
+    """What a turn earns, by the lead of its best match outside the window over its best one inside."""
+
+    least_lead: float
+    clear_lead: float
+    share: float
+    """Of the most that may be recalled, at a clear lead."""
+
+
+# The window often matches a question without answering it, as when the last question was about the same person.
+_OF_A_QUESTION, _OF_A_STATEMENT = _Need(0.5, 0.75, 1), _Need(1, 1.5, 0.25)
 
 
 class _Searcher:
@@ -94,30 +108,38 @@ def is_partial(pieces: Sequence[Piece]) -> bool:
 
 
 def recall_note(
-    scene: Scene, found: Sequence[Recalled], pieces: Sequence[Piece], limit: int, by_meaning: bool
+    scene: Scene, found: Sequence[Recalled], pieces: Sequence[Piece], limit: int, query: str, by_meaning: bool
 ) -> list[Piece]:
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
     if not found:
         return []
     whole = {piece.at for piece in pieces if piece.whole}
     said = "\n".join(piece.text for piece in pieces if piece.text)
-    outside = [passage for passage in found if passage.at not in whole]
-    best = next((passage for passage in outside if passage.text not in said), None)
-    best_shown = max((passage.score for passage in found if passage.at in whole), default=0)
-    if best is None or best.score <= best_shown:
+    best = next((passage for passage in found if passage.at not in whole and passage.text not in said), None)
+    if best is None:
         return []
-    clear = CLEAR_LEAD_BY_MEANING if by_meaning else CLEAR_LEAD
-    lead = best.score / best_shown if best_shown else clear
-    cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
-    framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
-    # Where the digest stands for little, it holds most of that already, and only a clear best match is worth adding.
-    hidden = min(scene.history_tokens / scene.room / MOSTLY_HIDDEN, 1) ** 2
-    deserved = cap * hidden * min((lead - 1) / (clear - 1), 1)
-    best_alone = framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS if lead >= clear else 0
-    if lead < clear:  # not worth a rewrite
-        limit = min(limit, (scene.room - size(pieces)) // 2)
-    limit = int(min(limit, cap, max(deserved, best_alone)))
+    noted = "\n".join(piece.text for piece in pieces if piece.text and piece.layer == "notes")
+    shown = next((passage for passage in found if passage.at in whole or passage.text in noted), None)
+    lead = (best.score / shown.score) ** (BY_MEANING if by_meaning else 1) if shown else math.inf
+    need = _OF_A_QUESTION if is_question(query) else _OF_A_STATEMENT
+    if lead <= need.least_lead:
+        return []
 
+    cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
+    hidden = min(max(scene.history_tokens - size(pieces), 0) / MUCH_HIDDEN, 1)
+    deserved = cap * need.share * hidden**2
+    framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
+    if lead >= need.clear_lead:
+        deserved = max(deserved, framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS)
+    else:  # not worth a rewrite
+        sureness = (lead - need.least_lead) / (need.clear_lead - need.least_lead)
+        deserved = min(deserved * sureness, (scene.room - size(pieces)) // 2)
+    outside = [passage for passage in found if passage.at not in whole]
+    return _note(scene, outside, said, int(min(limit, cap, deserved)), framing)
+
+
+def _note(scene: Scene, outside: Sequence[Recalled], said: str, limit: int, framing: int) -> list[Piece]:
+    """The best passages that are not yet `said`, within `limit` tokens."""
     chosen, left = [], limit - framing
     for passage in outside:
         if left <= LABEL_TOKENS:

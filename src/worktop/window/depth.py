@@ -10,7 +10,7 @@ from typing import NamedTuple
 from worktop.window.scene import Scene
 
 LEAST_WORKING_SIZE, MOST_WORKING_SIZE = 10_800, 30_000
-WORKING_SIZE_GROWTH = 0.18  # for each token of the conversation
+WORKING_SIZE_GROWTH = 0.16  # for each token of the conversation
 
 # Shares of history's space.
 FRESH_DIGEST, SEQUEL, HEADROOM = 0.29, 0.23, 0.15
