@@ -226,6 +226,14 @@ def test_the_tool_set_stays_while_it_serves(api, engines):
     assert "cancel_order" in tools(fitted) and fitted.report.rewrite == "the tools changed"
 
 
+def test_a_tool_stays_while_the_model_asks_for_its_arguments(api, engines):
+    engine, talk = engines(max_tools=4), Conversation(api, tools=CATALOGUE).user("Cancel my order.")
+    for question, answer in (("Which one?", "The one in report 7."), ("Please say why.", "See report 31.")):
+        engine.send(talk)
+        assert "cancel_order" in tools(engine.send(talk.reply(question).user(answer)))
+    assert "cancel_order" not in tools(engine.send(talk.reply("Done.").user("Now run report 52.")))
+
+
 def test_the_tool_that_tool_choice_names_is_shown(engines):
     request = Conversation(tools=CATALOGUE).user("Weather?").request()
     request["tool_choice"] = {"type": "function", "function": {"name": "report_40"}}

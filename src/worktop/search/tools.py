@@ -16,6 +16,7 @@ _MEANING = 4  # people say what they want done, seldom in a tool's words, so vec
 _NAME_SHARE = 0.4  # of a tool's meaning; the rest is its description
 _CONTENDERS, _CLOSE = 3, 0.75  # the request may need any of the best few that score this close to the first
 _SHORTLIST = 100
+_FADING = 0.85  # of a request's scores, with each turn since
 
 _PROMPT = """Choose the tools that an assistant needs for the request, at most {limit}, the most useful first.
 Answer with a JSON array of their names and nothing else. Answer [] if it needs none.
@@ -67,16 +68,31 @@ class ToolChooser:
         self._watchdog = Watchdog("model that chooses tools", ranker.timeout)
 
     def choose(
-        self, catalogue: Catalogue, query: str, limit: int, *, keep: Collection[str] = (), current: Sequence[str] = ()
+        self,
+        catalogue: Catalogue,
+        query: str,
+        limit: int,
+        *,
+        earlier: Sequence[str] = (),
+        keep: Collection[str] = (),
+        current: Sequence[str] = (),
     ) -> Results[str]:
-        """The names to show: all of `keep`, then the best up to `limit`. That is `current` itself while it serves."""
-        query, warnings = clipped(query), list[str]()
+        """The names to show: all of `keep`, then the best up to `limit`. That is `current` itself while it serves.
+
+        `earlier` holds requests that may still be open, the latest first. Their tools get a third of the places.
+        """
+        query, earlier, warnings = clipped(query), list(map(clipped, earlier)), list[str]()
         best, relevant = catalogue.rank(query, _SHORTLIST if self._model else limit, warnings)
         ranked = [catalogue.names[at] for at, _ in best]
         needed = [catalogue.names[at] for at, score in best[:_CONTENDERS] if relevant and score >= _CLOSE * best[0][1]]
+        carried = _still_wanted(catalogue, earlier, (limit + 1) // 3, warnings)
+        place = max(limit - len(keep) - len(carried), 1)
+        ranked[place:place] = carried
         if model := self._model:
             with falling_back(warnings, "search chose the tools"):
-                needed = self._watchdog.call(lambda: _ask(model, catalogue, ranked, query, limit))
+                needed = self._watchdog.call(
+                    lambda: _ask(model, catalogue, ranked, "\n".join([*earlier[::-1], query]), limit)
+                )
 
         kept = sorted(name for name in set(keep) if name in catalogue.positions)
         room = max(limit, len(kept))
@@ -91,6 +107,15 @@ class ToolChooser:
         warnings = list[str]()
         best, relevant = catalogue.rank(clipped(query), limit, warnings)
         return Results([catalogue.names[at] for at, _ in best if relevant], warnings)
+
+
+def _still_wanted(catalogue: Catalogue, requests: Sequence[str], limit: int, warnings: list[str]) -> list[str]:
+    scores: dict[str, float] = {}
+    for age, request in enumerate(requests if limit else ()):
+        best, relevant = catalogue.rank(request, limit, warnings)
+        for at, score in best if relevant else ():
+            scores[catalogue.names[at]] = max(scores.get(catalogue.names[at], 0), score * _FADING**age)
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:limit]
 
 
 def _ask(model: Model, catalogue: Catalogue, ranked: list[str], query: str, limit: int) -> list[str]:

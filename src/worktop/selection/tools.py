@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from worktop.log.envelope import Part
+from worktop.selection.questions import awaits_answer
 from worktop.selection.services import Services
 from worktop.window.history import Entry, exchanges, latest_request, pair
 from worktop.wire import Json
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 SHOWN_BESIDE_FIND_TOOLS = 16
 IN_USE_FOR = 100  # messages
+OPEN_FOR = 4  # turns
 FOUND = "These tools are now listed, and you can call them:"
 
 RECALL: Json = {
@@ -104,8 +107,9 @@ class Toolbox:
         if current and not spoke and keep <= set(current) <= self.places.keys() and fits(list(current)):
             return list(current)
         query = "" if request is None else entries[request].view.text
+        catalogue, earlier = self._indexed(services), list(islice(_open_requests(entries, request), OPEN_FOR))
         while True:
-            names = services.chooser.choose(self._indexed(services), query, limit, keep=keep, current=current)
+            names = services.chooser.choose(catalogue, query, limit, earlier=earlier, keep=keep, current=current)
             remarks += names.warnings
             if limit <= 1 or fits(names):
                 return list(names)
@@ -122,6 +126,13 @@ class Toolbox:
         if self._catalogue is None:
             self._catalogue = Catalogue([tool_parts(self._tools[at]) for at in self.places.values()], services.ranker)
         return self._catalogue
+
+
+def _open_requests(entries: Sequence[Entry], request: int | None) -> Iterator[str]:
+    """What the user said before `request`, the latest first, for as long as each reply asked for more."""
+    while request and awaits_answer(entries[request - 1].view.text):
+        if (request := latest_request(entries[:request])) is not None:
+            yield entries[request].view.text
 
 
 def _named(choice: Any) -> Iterator[str]:
