@@ -1,8 +1,7 @@
 """How time and memory grow: each workload at three sizes, each ten times the last, through each way in, on each store.
 
 By default every way runs on SQLite, and the library and the gateway also run on Redis and PostgreSQL. Naming ways and
-stores runs every pair of them. Growth is a size's figure over that of the size before, for the last two: 10 is in
-step with the input.
+stores runs every pair of them. Growth is the last size's figure over the one before, so 10 is in step with the input.
 """
 
 import argparse
@@ -25,6 +24,7 @@ from ways import SESSION, USER, WAYS, Way
 from workloads import WORKLOADS, Chat, Workload, talk
 
 from worktop import Engine
+from worktop.log.keys import key_for
 
 STORES = ("SQLite", "Redis", "PostgreSQL")
 ON_EVERY_STORE = ("library", "gateway")
@@ -42,14 +42,14 @@ class Figures(NamedTuple):
     megabytes: int
 
 
-def stocked(chat: Chat, settings: dict) -> Engine:
+def stocked(chat: Chat, settings: dict, credential: str | None) -> Engine:
     if settings["store"].startswith("redis") and (chat.documents or chat.facts):  # which Redis does not hold
         settings = settings | {"index": f"sqlite:///{mkdtemp(dir='.')}/index.db"}
     engine = Engine(**{"window": WINDOW} | settings | chat.settings)
     for at, text in enumerate(chat.documents):
         engine.knowledge.add(f"page {at}", text)
     for attribute, value in chat.facts.items():
-        engine.memory.of(USER).remember(attribute, value)
+        engine.memory.of(USER, tenant=key_for(credential, USER, None).tenant).remember(attribute, value)
     return engine
 
 
@@ -57,7 +57,7 @@ def times(way: Way, chat: Chat, settings: dict, timer: Callable, turns: int, sig
     """Of each turn's call. A summary is written between calls, as if while a model answered."""
     taken = []
     with ExitStack() as stack:
-        engine = None if way.peer else stack.enter_context(stocked(chat, settings))
+        engine = None if way.peer else stack.enter_context(stocked(chat, settings, way.credential))
         calls = stack.enter_context(closing(way.calls(engine, chat)))
         for _ in range(1 + LATER_CALLS if way.peer else turns):
             chat.open_turn()
@@ -66,7 +66,8 @@ def times(way: Way, chat: Chat, settings: dict, timer: Callable, turns: int, sig
             taken.append(timer(call))
             chat.close_turn()
             assert not engine or engine.wait_for_summaries(60)
-        if engine and sign and (session := engine.session(SESSION, user=USER)).exists():
+        if engine and sign and way is not WAYS["cli"]:  # a command leaves no session
+            session = engine.session(SESSION, user=USER, credential=way.credential)
             reports = (str(session.report(call)) for call in range(len(taken), 0, -1))
             assert any(sign in report for report in reports), f"no report says {sign!r}"
     return taken

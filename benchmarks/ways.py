@@ -33,6 +33,7 @@ from worktop.integrations.langchain import WorktopMiddleware
 from worktop.integrations.openai_agents import WorktopRunner
 from worktop.integrations.pydantic_ai import WorktopCapability
 from worktop.server.app import create_app
+from worktop.server.proxy import KEYLESS
 
 SESSION, USER, TOKEN = "s", "u", "a-token-for-the-benchmark"
 SCOPE = {"session": SESSION, "user": USER}
@@ -128,17 +129,17 @@ def command(engine: Engine, chat: Chat) -> Calls:
 
     def run(*arguments: str) -> None:
         with redirect_stdout(io.StringIO()) as printed:
-            assert cli.main(arguments) == 0
+            assert cli.main([*arguments, "--config", "cli.toml"]) == 0
         assert not printed.getvalue().startswith("No "), printed.getvalue()
 
+    settings = {name: getattr(engine.settings, name) for name in {"store", "index", "window", *chat.settings}}
+    lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items() if value)
+    Path("cli.toml").write_text("".join(lines))
+    search = ["knowledge", "search"] if chat.documents else ["memory", "search", "--user", USER]
     while chat.documents or chat.facts:
-        search = ["knowledge", "search"] if chat.documents else ["memory", "search", "--user", USER]
-        yield partial(run, *search, chat.messages[-1]["content"], "--store", engine.settings.store)
-    numbers = {name: value for name, value in chat.settings.items() if isinstance(value, int)}
-    settings = {"window": engine.settings.window} | numbers
-    Path("replay.toml").write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
+        yield partial(run, *search, chat.messages[-1]["content"])
     Path("chat.json").write_text(json.dumps(chat.request()))
-    yield partial(run, "replay", "chat.json", "--config", "replay.toml")
+    yield partial(run, "replay", "chat.json")
 
 
 def inspector(engine: Engine, chat: Chat) -> Calls:
@@ -189,12 +190,14 @@ class Way(NamedTuple):
     calls: Callable[[Engine | None, Chat], Calls]
     peer: bool = False
     """It runs without an engine."""
+    credential: str | None = None
+    """Whose sessions and memories it reaches."""
 
 
 WAYS = {
     "library": Way("Library", library),
     "agent": Way("Agent", agent),
-    "gateway": Way("Gateway", gateway),
+    "gateway": Way("Gateway", gateway, credential=KEYLESS),
     "langchain": Way("LangChain", langchain),
     "pydantic-ai": Way("Pydantic AI", pydantic),
     "openai-agents": Way("OpenAI Agents", openai_agents),
