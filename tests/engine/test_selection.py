@@ -11,6 +11,7 @@ from worktop.wire import WIRES
 
 STORY = "My neighbour keeps a tortoise called Wellington, who sleeps under the piano."
 QUESTION = "Where does that tortoise sleep?"
+PLACES = ["under the piano", "behind the sofa", "in the greenhouse", "beside the boiler"]
 POLICY = "Cancel within 24 hours for a full refund."
 CATALOGUE = (*(f"report_{at}" for at in range(60)), "get_weather", "cancel_order")
 
@@ -45,15 +46,29 @@ def test_a_question_is_not_taken_as_answered_by_talk_of_the_same_subject(engine)
     assert STORY in shown(engine.send(talk.user("where does that tortoise sleep")))
 
 
-def test_a_roomier_window_recalls_no_less():
-    places = ["under the piano", "behind the sofa", "in the greenhouse", "beside the boiler"]
+def scattered():
+    """A long conversation that has told of each of the tortoise's places once."""
     talk = Conversation().user("Go.").chat(30)
-    for place in places:
+    for place in PLACES:
         talk.reply(f"{talk.prose(30)} Some nights the tortoise sleeps {place}.").user("Fine.").chat(30)
-    talk.chat(600).reply("So?").user("Where does the tortoise sleep?")
-    for window in (3_000, 16_000, 128_000):
-        text = shown(Engine(window=window, store="memory://").fit(talk.request()))
-        assert [place for place in places if place not in text] == []
+    return talk.chat(600).reply("So?")
+
+
+@pytest.mark.parametrize("window", [3_000, 16_000, 128_000])
+@pytest.mark.parametrize(
+    "aside", ["", "Sorry, dinner took a while, and then the phone rang. I am back at my desk now. "]
+)
+def test_a_question_gets_all_its_answers_in_any_window(window, aside):
+    talk = scattered().user(f"{aside}Where does the tortoise sleep at night?")
+    text = shown(Engine(window=window, store="memory://").fit(talk.request()))
+    assert [place for place in PLACES if place not in text] == []
+
+
+def test_what_was_recalled_outlasts_a_rewrite_in_mid_turn():
+    engine, talk = Engine(window=2_000, store="memory://"), scattered().user("Where does the tortoise sleep?")
+    engine.fit(talk.request(), session="s")
+    fitted = engine.fit(talk.step(talk.prose(700)).request(), session="s")
+    assert fitted.report.rewrite and any(place in shown(fitted) for place in PLACES)
 
 
 def test_nothing_relevant_means_no_note(engine):

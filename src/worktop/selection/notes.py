@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from worktop.cache import once
 from worktop.log.log import Log
 from worktop.log.memories import note_text, reword, unworded
-from worktop.selection.recall import is_partial, recall_note, search
+from worktop.selection.recall import Sought, is_partial, recall_note, search, sought
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
 from worktop.text import clip, fenced, well_formed
@@ -72,9 +72,10 @@ class Selection:
         notes = self._memory_note([*self._successors, *(self._facts if due else ())], pieces, limit)
         if due and not scene.settings.evidence_first:
             notes += self._evidence_note(pieces, limit - size(notes), len(scene.entries) - 1)
-        if self._spoke and scene.settings.shares.recall and is_partial(pieces):
+        recalls = self._spoke or (rewritten and self._lost_recall(pieces))
+        if recalls and scene.settings.shares.recall and is_partial(pieces):
             by_meaning = self._services.ranker.embedder is not None
-            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), self._query, by_meaning)
+            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), self._sought, by_meaning)
         return notes
 
     def learn(self) -> None:
@@ -85,6 +86,14 @@ class Selection:
             new = self._scene.entries[self._prior.shared :]
             spoken = (entry for entry in new if entry.view.role != "tool" and not entry.retracted)
             self._memories.extract([Logged(entry.number, entry.view.role, entry.view.text) for entry in spoken])
+
+    def _lost_recall(self, pieces: Sequence[Piece]) -> bool:
+        """Whether a rewrite in mid-turn has dropped what was recalled for this turn. A shorter note may still fit."""
+        before, after = (
+            any(Ref("recall") in piece.refs and piece.at >= (self._request or 0) for piece in plan)
+            for plan in (self._prior.pieces, pieces)
+        )
+        return before and not after
 
     @once
     def _memories(self) -> Memories:
@@ -132,8 +141,12 @@ class Selection:
         return found
 
     @once
+    def _sought(self) -> Sought:
+        return sought(self._scene, self._query)
+
+    @once
     def _recalled(self) -> Sequence[Recalled]:
-        found = search(self._services, self._log, self._scene.entries[: self._request], self._query)
+        found = search(self._services, self._log, self._scene.entries[: self._request], self._sought.query)
         self.remarks += found.warnings
         return found
 

@@ -11,7 +11,7 @@ from worktop import tracing
 from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
-from worktop.selection.questions import is_question
+from worktop.selection.questions import question_in
 from worktop.selection.services import Services, vector_owner
 from worktop.text import fenced
 from worktop.window.history import Entry
@@ -26,21 +26,36 @@ MOST_RECALLED = 1_600  # tokens
 LABEL_TOKENS = 5
 MUCH_HIDDEN = 10_000  # tokens
 """Where less has left the window, the digest holds most of it already, and less is recalled."""
+SURE_LEAD = 1.5
+"""A match this far ahead of any in the window is recalled however little has left it."""
 BY_MEANING = 3
 """An embedder finds some likeness in every turn, which narrows any lead. This power widens it again."""
 
 
-class _Need(NamedTuple):
-    """What a turn earns, by the lead of its best match outside the window over its best one inside."""
+MOSTLY, LEAST_TERMS = 0.6, 3
+"""A turn counts as a question if this share of it asks, or if what asks has this many words to search for."""
 
-    least_lead: float
-    clear_lead: float
-    share: float
+
+class Sought(NamedTuple):
+    """What to search for, and what it earns by the lead of its best match outside the window over the best inside."""
+
+    query: str
+    least_lead: float = 0.5
+    clear_lead: float = 0.75
+    share: float = 1
     """Of the most that may be recalled, at a clear lead."""
 
 
-# The window often matches a question without answering it, as when the last question was about the same person.
-_OF_A_QUESTION, _OF_A_STATEMENT = _Need(0.5, 0.75, 1), _Need(1, 1.5, 0.25)
+def sought(scene: Scene, turn: str) -> Sought:
+    """A question needs less of a lead, since the window often names its subject without holding the answer."""
+    from worktop.search.terms import terms
+
+    question = question_in(turn)
+    if len(question) > MOSTLY * len(turn):
+        return Sought(turn)
+    if len(terms(question)) >= LEAST_TERMS and scene.history_tokens > MUCH_HIDDEN:
+        return Sought(question)
+    return Sought(turn, least_lead=1, clear_lead=SURE_LEAD, share=0.25)
 
 
 class _Searcher:
@@ -108,7 +123,7 @@ def is_partial(pieces: Sequence[Piece]) -> bool:
 
 
 def recall_note(
-    scene: Scene, found: Sequence[Recalled], pieces: Sequence[Piece], limit: int, query: str, by_meaning: bool
+    scene: Scene, found: Sequence[Recalled], pieces: Sequence[Piece], limit: int, need: Sought, by_meaning: bool
 ) -> list[Piece]:
     """A note of the passages that the window lacks, as long as their lead over what it shows deserves."""
     if not found:
@@ -121,19 +136,18 @@ def recall_note(
     noted = "\n".join(piece.text for piece in pieces if piece.text and piece.layer == "notes")
     shown = next((passage for passage in found if passage.at in whole or passage.text in noted), None)
     lead = (best.score / shown.score) ** (BY_MEANING if by_meaning else 1) if shown else math.inf
-    need = _OF_A_QUESTION if is_question(query) else _OF_A_STATEMENT
     if lead <= need.least_lead:
         return []
 
     cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
     hidden = min(max(scene.history_tokens - size(pieces), 0) / MUCH_HIDDEN, 1)
-    deserved = cap * need.share * hidden**2
+    sureness = min((lead - need.least_lead) / (need.clear_lead - need.least_lead), 1)
+    deserved = cap * need.share * hidden**2 * sureness
     framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
-    if lead >= need.clear_lead:
+    if lead >= SURE_LEAD:
         deserved = max(deserved, framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS)
-    else:  # not worth a rewrite
-        sureness = (lead - need.least_lead) / (need.clear_lead - need.least_lead)
-        deserved = min(deserved * sureness, (scene.room - size(pieces)) // 2)
+    elif hidden * sureness < 1:  # not worth a rewrite
+        deserved = min(deserved, (scene.room - size(pieces)) // 2)
     outside = [passage for passage in found if passage.at not in whole]
     return _note(scene, outside, said, int(min(limit, cap, deserved)), framing)
 
