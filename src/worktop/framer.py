@@ -72,6 +72,8 @@ class Framer:
         room = allowed.limit - system
         scene = Scene(found.entries, wire, model, counter, counted_by, settings, room, 0, found.time, log.pins, reader)
         scene.summaries = log.summaries
+        if found.base and found.shared == len(found.base.entries):
+            scene.counted = found.shared, found.base.tokens
 
         choice = None
         if names := self._choose_tools(call, envelope, toolbox, scene, tools, found, remarks):

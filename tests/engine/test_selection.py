@@ -275,3 +275,14 @@ def test_a_catalogue_edited_in_place_is_noticed(engines):
     assert tools(engine.fit(request, session="a")) != ["report_9"]
     request["tools"][9]["function"]["description"] = "Ships by fedex."
     assert tools(engine.fit(request, session="b")) == ["report_9"]
+
+
+def test_an_added_tool_stays_through_an_edit_but_not_a_fresh_start(engine):
+    def added(talk):
+        return engine.fit(talk.request(), session="s", api=talk.api, add_tools=["recall"]).added_tools
+
+    talk = told(CLAUDE)
+    assert added(talk) == ("recall",)
+    talk.messages[1] = {"role": "assistant", "content": "Well?"}
+    assert added(talk.reply("So?").user("On.")) == ("recall",)
+    assert added(Conversation(CLAUDE).user("Go.").reply("Yes?").user("Something else.")) == ()

@@ -7,6 +7,7 @@ from worktop.log.match import Match
 from worktop.log.records import Frame
 from worktop.selection.recall import is_partial
 from worktop.selection.tools import SHOWN_BESIDE_FIND_TOOLS, Toolbox
+from worktop.window.history import Entry
 from worktop.window.scene import Piece
 from worktop.wire import tool_name
 
@@ -17,9 +18,15 @@ def due_at_once(allowed: Collection[str], tools: Part, found: Match, max_tools: 
     """Those that the last call had, since taking one away would cost the cache again, and any that the tools need."""
     if not allowed:
         return ()
-    last = found.base.frame.added if found.base and found.shared == len(found.base.entries) else None
+    base = found.base
+    last = base.frame.added if base and _goes_on(found.entries, base.entries) else None
     many = len(Toolbox.of(tools).places) > (max_tools or SHOWN_BESIDE_FIND_TOOLS)
     return _free(allowed, tools, [*(last.names if last else ()), *(["find_tools"] if many else ())])
+
+
+def _goes_on(entries: Sequence[Entry], before: Sequence[Entry]) -> bool:
+    """Whether a history continues from where another ended, even if it was edited further back."""
+    return entries[max(len(before) - 1, 0) : len(before)] == before[-1:]
 
 
 def due_after(

@@ -81,11 +81,13 @@ class Scene:
     """The name of a tool in the request with which the model can open a handle."""
     summaries: Sequence[Summary] = ()
     """All that the log holds, whichever history they read."""
+    counted: tuple[int, int] = (0, 0)
+    """How many of the first entries have been added up already, and their tokens."""
 
     @cached_property
     def history_tokens(self) -> int:
-        name = self.counter_name
-        return sum([entry.tokens if entry.counted_by == name else self.tokens(entry) for entry in self.entries])
+        length, tokens = self.counted
+        return tokens + sum(map(self.tokens, self.entries[length:]))
 
     def tokens(self, entry: Entry) -> int:
         if entry.counted_by != self.counter_name:
