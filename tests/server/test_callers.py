@@ -39,10 +39,12 @@ def said(*parts):
 STORED = [
     (RESPONSES, {"input": [{"type": "item_reference", "id": "msg_1"}]}),
     (RESPONSES, {"input": [{"id": "msg_1"}]}),
+    (RESPONSES, {"input": [{"type": "image_generation_call", "id": "ig_1"}]}),
     (RESPONSES, {"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
     (RESPONSES, {"input": said({"type": "input_file", "file_id": "f"})}),
     (RESPONSES, {"input": [{"type": "function_call_output", "call_id": "c", "output": [{"file_id": "f"}]}]}),
     (RESPONSES, {"input": "Hi", "prompt": {"id": "p", "variables": {"v": {"type": "input_file", "file_id": "f"}}}}),
+    (RESPONSES, {"prompt": {"id": "p", "variables": {"input": {"type": "input_file", "file_id": "f"}}}}),
     (RESPONSES, {"input": "Hi", "tools": [{"type": "file_search", "vector_store_ids": ["v"]}]}),
     (RESPONSES, {"input": "Hi", "tools": [{"type": "code_interpreter", "container": "c"}]}),
     (RESPONSES, {"input": "Hi", "tools": [{"type": "code_interpreter", "container": {"file_ids": ["f"]}}]}),
@@ -66,6 +68,21 @@ def test_users_of_one_account_cannot_name_what_the_provider_has_stored(gateways)
         use = {"type": "tool_use", "id": "c", "name": "open", "input": {"file_id": "f"}}
         messages = [*HELLO["messages"], {"role": "assistant", "content": [use]}]
         assert post(gateway, CLAUDE, HELLO | {"messages": messages, "tools": [own_tool]}, key=token).status_code == 200
+
+
+def test_users_of_one_account_cannot_have_what_is_stored_counted(gateways):
+    routes = {CHAT: "input_tokens", RESPONSES: "input_tokens", CLAUDE: "count_tokens"}
+    headers = {"authorization": "Bearer " + jwt.encode({"sub": "bob", "exp": time.time() + 100}, "s" * 32)}
+    with raw_upstream(lambda _: (200, {}, [b"{}"])) as upstream:
+        gateway = gateways(upstream.url, access={"jwt_secret": "s" * 32}, gateway={"upstream_key": "held"})
+
+        def count(api, body):
+            return http().post(f"{gateway.url}{PATHS[api]}/{routes[api]}", json=body, headers=headers).status_code
+
+        for api, fields in [(RESPONSES, {"previous_response_id": "anns"}), *STORED]:
+            assert count(api, {"model": "m"} | fields) == 403, fields
+        assert not upstream.received
+        assert [count(api, HELLO) for api in routes] == [200] * 3
 
 
 @pytest.mark.parametrize("api", [CHAT, RESPONSES, CLAUDE])

@@ -19,11 +19,11 @@ from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
 from worktop.server.accounts import REPORT_HEADER, Account, report_id
 from worktop.server.asgi import Refusal, header, respond
-from worktop.server.shared import stored_part
+from worktop.server.shared import COUNTED, stored_part
 from worktop.server.turn import Caller, GatewayTurn, parse
 from worktop.server.upstream import FAILURES, Upstream, refusal_for, returned
 from worktop.server.windows import UNKNOWN, Windows
-from worktop.wire import WIRES, Wire
+from worktop.wire import WIRES, Json, Wire
 from worktop.wire.events import dumps, object_in
 from worktop.wire.overflow import overflow_in
 from worktop.wire.replies.base import MALFORMED
@@ -45,8 +45,10 @@ class Relay:
         self._streaming = False
 
     async def run(self, wire: Wire | None, body: bytes) -> None:
-        """Without a wire format, the request and its reply pass through unread."""
+        """Without a wire format, the request and its reply pass through unchanged."""
         try:
+            if self._account.identity and (counted := COUNTED.get(self._scope["path"])):
+                self._checked(counted, body)
             if wire and (first := await self._prepare(wire, body)):
                 await self._converse(*first)
             else:
@@ -55,14 +57,18 @@ class Relay:
             self._account.error = type(error).__name__
             await self._refuse(_refusal(error))
 
+    def _checked(self, wire: Wire, body: bytes) -> Json:
+        if header(self._scope, b"content-encoding") not in ("", "identity"):
+            raise Refusal(415, "A compressed body cannot be read. Send it uncompressed.")
+        request = parse(body, wire)
+        if self._account.identity and (part := stored_part(request, wire)):
+            raise Refusal(403, f"{part} is closed while users share the provider's account. Send what it names.")
+        return request
+
     async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayTurn, bytes] | None:
         engine, account = self._resources.engine, self._account
         try:
-            if header(self._scope, b"content-encoding") not in ("", "identity"):
-                raise Refusal(415, "A compressed body cannot be fitted. Send it uncompressed.")
-            request = parse(body, wire)
-            if account.identity and (part := stored_part(request, wire)):
-                raise Refusal(403, f"{part} is closed while users share the provider's account. Send what it names.")
+            request = self._checked(wire, body)
             account.model, account.owner = request.get("model") or "", self._caller.key()
             window = await self._resources.windows.of(account.model, account.owner, self._scope)
             turn = GatewayTurn(engine, self._caller, wire, request, body, window)

@@ -4,12 +4,16 @@ import re
 
 from starlette.types import Scope
 
-from worktop.wire import Json, Wire
+from worktop.wire import WIRES, Json, Wire
 
 _STATELESS_READS = re.compile(r"/v1/models(/.*)?")
-_STATELESS_CALLS = re.compile(
-    r"/v1/(embeddings|moderations|rerank|completions|messages/count_tokens|(responses|chat/completions)/input_tokens)"
-)
+_STATELESS_CALLS = re.compile(r"/v1/(embeddings|moderations|rerank|completions)")
+COUNTED = {
+    "/v1/chat/completions/input_tokens": WIRES["openai-chat"],
+    "/v1/responses/input_tokens": WIRES["openai-responses"],
+    "/v1/messages/count_tokens": WIRES["anthropic"],
+}
+"""These routes take a whole request, so they are open only to one with no `stored_part`."""
 
 _IDS = frozenset({"file_id", "file_ids", "vector_store_ids", "container_id"})
 _HANDLES = frozenset({"container", "audio"})  # an id, an object with one, or just options
@@ -19,8 +23,9 @@ _UNREAD = _DATA | {"metadata", "annotations", "citations", "results"}
 
 
 def is_stateless(scope: Scope) -> bool:
-    allowed = {"GET": _STATELESS_READS, "POST": _STATELESS_CALLS}.get(scope["method"])
-    return bool(allowed and allowed.fullmatch(scope["path"]))
+    if scope["method"] == "POST":
+        return scope["path"] in COUNTED or bool(_STATELESS_CALLS.fullmatch(scope["path"]))
+    return scope["method"] == "GET" and bool(_STATELESS_READS.fullmatch(scope["path"]))
 
 
 def stored_part(request: Json, wire: Wire) -> str | None:
@@ -39,7 +44,9 @@ def stored_part(request: Json, wire: Wire) -> str | None:
             for name, value in node.items():
                 if value and _names_stored(node, name):
                     return str(name)
-                if isinstance(value, dict | list) and name not in _UNREAD:
+                if name == "variables" and isinstance(value, dict):  # a prompt's, which may have any name
+                    nodes += value.values()
+                elif isinstance(value, dict | list) and name not in _UNREAD:
                     nodes.append(value)
     return None
 
@@ -47,6 +54,8 @@ def stored_part(request: Json, wire: Wire) -> str | None:
 def _is_reference(item: Json) -> bool:
     if item.get("type") == "reasoning":
         return not (item.get("encrypted_content") or item.get("content"))
+    if "id" in item and {name for name, value in item.items() if value is not None} <= {"id", "type", "status"}:
+        return True
     return item.get("type") == "item_reference" or ("id" in item and not item.get("type") and "role" not in item)
 
 
