@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import tracemalloc
 
 import pytest
 
@@ -164,3 +165,15 @@ def test_floods_collapse_only_when_asked_and_digits_never(api, engines):
     assert talk.asked[0][1] in words(engines().send(talk).request)
     shown = words(engines(collapse_floods=True).send(talk).request)
     assert "help!!!![496 more: #1]😭😭😭😭[296 more: #1] 1" + "0" * 30 in shown
+
+
+def test_a_long_result_takes_no_more_memory_however_often_the_request_before_it_is_edited(engine):
+    log = "".join(f"Line {at} of the log says that all is well with the service today.\n" for at in range(1_000))
+    talk, held = Conversation().user("").step(log), []
+    tracemalloc.start()
+    for minute in range(12):
+        talk.messages[0]["content"] = f"It is 10:{minute:02}. What failed?"
+        engine.send(talk)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[-1] - held[1] < 8 * len(log)

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from worktop.bulk import in_bulk
@@ -50,8 +50,10 @@ def excerpt(
     """
     if len(text) < 20 * limit and count(text) <= limit:
         return text
-    rank = partial(_ranked, text, asked)
-    ranking = holder.derived(("ranking", len(text), hash(text), asked), rank) if holder else rank()
+    rank: Callable[[str], _Ranking] = partial(_ranked, text)
+    if holder:  # only the last ranking is kept, since each edit of the request asks something new
+        rank = holder.derived(("ranking", len(text), hash(text)), partial(lru_cache(maxsize=1), rank))
+    ranking = rank(asked)
     budget = limit - count(_mark(ranking.total, ranking.total, original))
     while True:
         chosen = _choose(ranking, budget, count)
