@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from support import Conversation, history, words
+from support import Conversation, ToolCall, history, words
 from worktop import Engine
 
 STATED = {
@@ -157,3 +157,31 @@ def test_tool_output_cannot_close_the_fence_or_pose_as_the_user(fit):
     (digest,) = digests(fit(talk))
     _, inside = digest.split("````data from earlier steps\n")
     assert "A77123" in inside and inside.rstrip().endswith("\n````") and inside.count("````") == 1
+
+
+def tracked(talk, state):
+    id = f"t{len(talk.messages)}"
+    talk.reply(calls=[ToolCall("track", {}, id)]).results((id, f"Parcel PX4471 is {state}."))
+    return talk.reply("That is PX4471.")
+
+
+def listings(talk, count):
+    """Each has as many facts as count towards how far back a digest reads."""
+    for _ in range(count):
+        talk.step(" ".join(f"S{talk.random.randrange(10**4, 10**5)}" for _ in range(50)))
+    return talk
+
+
+def test_a_result_from_the_opening_is_not_quoted_as_current_if_it_changed_long_ago(fit):
+    talk = listings(tracked(Conversation().user("Hello."), "packed"), 25)
+    listings(tracked(talk, "shipped"), 40).reply("Done.").user("Where is the parcel?")
+    assert re.findall(r"PX4471 is (\w+)", words(fit(talk).request))[-1:] != ["packed"]
+
+
+def test_a_result_quoted_long_ago_is_quoted_again_when_it_changes():
+    with Engine(window=100_000, store="memory://", shares={"recall": 0}) as engine:
+        talk, states = listings(Conversation().user("Hello."), 25), {30: "packed", 70: "shipped"}
+        for at in range(130):
+            tracked(talk, states[at]) if at in states else listings(talk, 1)
+            fitted = engine.fit(talk.request(), session="s")
+    assert re.findall(r"PX4471 is (\w+)", "".join(digests(fitted))) == ["packed", "shipped"]

@@ -127,8 +127,8 @@ def _with_context(source: Source, at: int) -> list[Pick]:
 
 def _successors(old: Source, new: Source, said: str) -> Iterator[int]:
     """For each line of `old` that is in `said` and that `new` lacks, the changed line of `new` most like it."""
-    before, after = ({line.text for line in source.text.lines} for source in (old, new))
-    outdated = [line.text for line in old.text.lines if line.text not in after and line.text in said]
+    before, after = (dict.fromkeys(line.text for line in source.text.lines) for source in (old, new))
+    outdated = [text for text in before if text not in after and text in said]
     changed = {at: words(line.text) for at, line in enumerate(new.text.lines) if outdated and line.text not in before}
     for terms in map(words, outdated if changed else ()):
         likeness = {at: len(terms & own) for at, own in changed.items()}

@@ -56,7 +56,8 @@ def digest(
     heading = (wording.sequel if earlier else wording.opening).format(span=span, reader=reader)
     framing = scene.said("digest", 0, f"{heading}\n{wording.user}\n{fenced('', 'earlier steps')}").tokens
 
-    sources = sources_of(scene, cleared, max(LEAST_FACTS_READ, int(most * FACTS_READ)))
+    quoted = {at for piece in shown for at in piece.quotes}
+    sources = sources_of(scene, cleared, max(LEAST_FACTS_READ, int(most * FACTS_READ)), quoted)
     cover = Cover(sources, shown, scene.counter.text)
     cover.add_latest_turns(int((most - framing) * LATEST_TURNS_SHARE))
     limit = min(limit + cover.tokens, most) - framing

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from worktop.text import well_formed
-from worktop.window.history import Answer, Entry, exchanges, exchanges_before, pair
+from worktop.window.history import Answer, Entry, exchange_at, exchanges, exchanges_before, pair
 from worktop.window.lines import facts, is_constraint, segments, template
 from worktop.window.records import Row
 from worktop.window.scene import Scene
@@ -72,16 +72,25 @@ class Source(msgspec.Struct, eq=False):
     """The latest result of the same call, if that is another."""
 
 
-def sources_of(scene: Scene, cleared: Set[tuple[int, int]], enough: int) -> list[Source]:
-    """In the order of the log.
+def sources_of(scene: Scene, cleared: Set[tuple[int, int]], enough: int, quoted: Set[int]) -> list[Source]:
+    """In the order of the log. Earlier digests quote the places in `quoted`.
 
     Once the latest exchanges hold `enough` facts, older ones could hardly win a place. Of those only the opening and
-    the user's words are read, so that a rewrite's cost levels off.
+    the user's words are read, so that a rewrite's cost levels off; and what shows that a quote is out of date.
     """
     entries, found, seen = scene.entries, list[Source](), set[str]()
     latest: dict[tuple[str, str], tuple[str, Source]] = {}
+    in_digests = {exchange_at(entries, at) for at in quoted}
+    watched = {call for span in (range(min(OPENING, len(entries))), *in_digests) for call in _calls(entries, span)}
+
+    def dates_a_quote(span: range) -> bool:
+        """Whether it is quoted and its call was made again, or is the last to make a call that may be quoted."""
+        if span in in_digests:
+            return any(call in latest for call in _calls(entries, span))
+        return any(call in watched and call not in latest for call in _calls(entries, span))
+
     for age, span in enumerate(exchanges_before(entries, len(entries))):
-        if enough > 0 or span.start < OPENING:
+        if enough > 0 or span.start < OPENING or (len(span) > 1 and dates_a_quote(span)):
             sources, known = _exchange(scene, span, age, latest, cleared), len(seen)
             seen.update(*[source.text.facts for source in sources])
             enough -= min(len(seen) - known, MOST_FACTS_COUNTED)
@@ -89,6 +98,10 @@ def sources_of(scene: Scene, cleared: Set[tuple[int, int]], enough: int) -> list
         else:
             found += [_words(entries[at], at, age) for at in reversed(span) if _speaker(entries[at]) == "user"]
     return found[::-1]
+
+
+def _calls(entries: Sequence[Entry], span: range) -> list[tuple[str, str]]:
+    return [(call.name, call.arguments) for at in span for call in entries[at].view.calls]
 
 
 def split_ahead(scene: Scene, start: int) -> int:
