@@ -33,7 +33,7 @@ from worktop.wire.base import expect
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
     from worktop.memory import Memory
-    from worktop.search.guard import Model
+    from worktop.search.guard import TextModel
     from worktop.search.models import Embed, Embedder, Rerank
     from worktop.summaries.summarizer import Summarizer
 
@@ -59,8 +59,8 @@ class Engine:
         embedder: str | Embed | Embedder | None = None,
         reranker: str | Rerank | None = None,
         retriever: Retriever | None = None,
-        assistant: str | Model | None = None,
-        summarizer: str | Model | None = None,
+        assistant: str | TextModel | None = None,
+        summarizer: str | TextModel | None = None,
         config: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
         **settings: Any,
@@ -87,7 +87,7 @@ class Engine:
         self._fitter = Fitter(self._logs, self._services, framer, clock, self._summarizer)
         self.internals = Internals(self._logs, self._expiry, framer, clock, summarizes=bool(summarizer))
 
-    def _model(self, role: str, given: str | Model | None, setting: str | None, timeout: float) -> Model | None:
+    def _model(self, role: str, given: str | TextModel | None, setting: str | None, timeout: float) -> TextModel | None:
         chosen = setting if given is None else given
         if chosen is None or chosen == "":
             return None

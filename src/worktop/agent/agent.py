@@ -77,7 +77,6 @@ class Agent:
         self.tools = _by_name([*tools, *(extra for one in self.middleware for extra in one.tools)])
         if ready_tools is None:
             ready_tools = ready.usual(list(self.tools), engine.settings.max_tools if engine else None)
-        self.middleware.sort(key=lambda one: not one.first)
         self.tools = _by_name([*self.tools.values(), *map(ready.ready_tool, ready_tools)])
         if missing := {name for one in self.middleware for name in one.needs} - self.tools.keys():
             raise SettingsError(f"middleware: it names {', '.join(sorted(missing))}, which the agent has no tool for.")

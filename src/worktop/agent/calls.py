@@ -12,9 +12,10 @@ from worktop.errors import InvalidInput
 from worktop.wire import Json
 
 
+@dataclass(frozen=True)
 class _Call:
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return dataclasses.replace(self, **changes)
 
 
 @dataclass(frozen=True)

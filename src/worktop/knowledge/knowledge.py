@@ -16,7 +16,7 @@ from worktop.knowledge.documents import Document, Hit, Retriever, When
 from worktop.knowledge.keywords import Keywords, words
 from worktop.knowledge.query import Query, from_model, from_turns
 from worktop.search.bm25 import Floats
-from worktop.search.guard import Model, Results, Unavailable, Watchdog, falling_back
+from worktop.search.guard import Results, TextModel, Unavailable, Watchdog, falling_back
 from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest
 from worktop.search.terms import terms
 from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
@@ -45,7 +45,7 @@ class Knowledge:
         ranker: Ranker,
         *,
         retriever: Retriever | None = None,
-        model: Model | None = None,
+        model: TextModel | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._index, self._ranker, self._retriever, self._model, self._clock = index, ranker, retriever, model, clock

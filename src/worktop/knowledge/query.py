@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from worktop.search.guard import Model, without_reasoning
+from worktop.search.guard import TextModel, without_reasoning
 from worktop.search.ranker import clipped
 from worktop.search.terms import terms
 
@@ -45,7 +45,7 @@ def from_turns(query: str, recent: Sequence[str]) -> Query:
     return Query(query, clipped("\n".join(context)))
 
 
-def from_model(query: str, recent: Sequence[str], model: Model) -> Query:
+def from_model(query: str, recent: Sequence[str], model: TextModel) -> Query:
     prompt = _PROMPT.format(recent="\n".join(map(clipped, recent[-_TURNS:])), query=query)
     rewritten = without_reasoning(model(prompt))
     if not terms(rewritten):

@@ -77,8 +77,8 @@ class Reader:
     def read(self, like: Branch | None) -> History:
         """Messages that equal those of `like` cost one comparison and no more."""
         if like is None or like.frame.api != self.wire.api:
-            return History(self._given, None, 0, self._from(0, ()))
-        shared = min(len(like.seen), len(self.items))
+            return History(self._given, None, 0, self._from(0, (), 0))
+        shared = compared = min(len(like.seen), len(self.items))  # without a session, a rival may be adding to `like`
         for at in differences(self._given, like.seen):
             if self.copy(at).digest != like.entries[at].original.digest:
                 shared = min(shared, at)
@@ -88,13 +88,14 @@ class Reader:
             if not isinstance(item := self._given[at], Frozen) or like.seen[at] is item:
                 break
             like.seen[at] = item
-        return _unfitted(self.wire, History(self._given, like, shared, self._from(shared, like.entries)), like)
+        rest = self._from(shared, like.entries, compared)
+        return _unfitted(self.wire, History(self._given, like, shared, rest), like)
 
-    def _from(self, start: int, compared: Sequence[Entry]) -> list[Message]:
-        """A message that was not copied when it was `compared` is the log's."""
+    def _from(self, start: int, known: Sequence[Entry], compared: int) -> list[Message]:
+        """Of the first `compared` messages, those that were not copied are the same as those `known`."""
         with in_bulk(len(self.items) - start):
             return [
-                compared[at].original if at < len(compared) and at not in self._copies else self.copy(at)
+                known[at].original if at < compared and at not in self._copies else self.copy(at)
                 for at in range(start, len(self.items))
             ]
 

@@ -13,7 +13,7 @@ from worktop.memory import shelves
 from worktop.memory.facts import Claim, Fact, Shelf, checked, current
 from worktop.memory.said import Logged, extract
 from worktop.memory.shelves import Place
-from worktop.search.guard import Model, Watchdog
+from worktop.search.guard import TextModel, Watchdog
 from worktop.stores.index import Index
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _ABANDONED = 3_600  # seconds after which a claim's worker is taken to have died
 
 
 class Extractor:
-    def __init__(self, index: Index, model: Model) -> None:
+    def __init__(self, index: Index, model: TextModel) -> None:
         self._index, self._model = index, model
         self._watchdog = Watchdog("model that extracts memories", _TIMEOUT)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="worktop-memory")

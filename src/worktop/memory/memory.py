@@ -18,7 +18,7 @@ from worktop.memory.facts import Fact, Scope, Shelf, checked, current, topic
 from worktop.memory.said import Logged
 from worktop.memory.shelves import Place
 from worktop.search.bm25 import Bm25
-from worktop.search.guard import Model, Results
+from worktop.search.guard import Results, TextModel
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
 from worktop.stores.index import Glance, Index
@@ -33,7 +33,7 @@ class Memory:
     """All of an engine's memories. With a `model`, it can extract them from conversations."""
 
     def __init__(
-        self, index: Index, ranker: Ranker, *, model: Model | None = None, clock: Callable[[], float] = time.time
+        self, index: Index, ranker: Ranker, *, model: TextModel | None = None, clock: Callable[[], float] = time.time
     ) -> None:
         self.index, self.ranker, self.clock = index, ranker, clock
         self.extractor = Extractor(index, model) if model else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from worktop.memory.facts import LONGEST, Fact
-from worktop.search.guard import Model, listed
+from worktop.search.guard import TextModel, listed
 from worktop.search.ranker import clipped
 from worktop.search.terms import terms
 
@@ -61,7 +61,7 @@ class Statement(msgspec.Struct):
         return numbers <= quoted and 2 * len(claimed & quoted) >= max(len(claimed), 1)
 
 
-def extract(model: Model, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[Statement, Logged]]:
+def extract(model: TextModel, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[Statement, Logged]]:
     """What the model finds that the user really said, in the order it was said."""
     spoken = [{m.role: clipped(m.text)} for m in said if m.role in ("user", "assistant")]
     prompt = _PROMPT.format(

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from worktop import tracing
 from worktop.errors import SettingsError
 from worktop.search.endpoints import client_for, endpoint_in
-from worktop.search.guard import Model, Unavailable, without_reasoning
+from worktop.search.guard import TextModel, Unavailable, without_reasoning
 from worktop.text import well_formed
 from worktop.wire import WIRES
 
@@ -58,7 +58,7 @@ class ChatModel:
         return reply
 
 
-def model_from(setting: str | Model, role: str, timeout: float, opened: ExitStack) -> Model:
+def model_from(setting: str | TextModel, role: str, timeout: float, opened: ExitStack) -> TextModel:
     """`opened` takes what has to be closed."""
     if callable(setting) and not inspect.iscoroutinefunction(setting):
         return setting

@@ -14,7 +14,7 @@ from worktop.errors import WorktopError
 
 T = TypeVar("T")
 
-Model = Callable[[str], str]
+TextModel = Callable[[str], str]
 """A language model: a prompt in, its answer out."""
 
 _REST_SECONDS = 30
@@ -86,7 +86,7 @@ def without_reasoning(reply: str) -> str:
     return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
-def listed(model: Model, prompt: str, item: type[T]) -> list[T]:
+def listed(model: TextModel, prompt: str, item: type[T]) -> list[T]:
     """The JSON array in the model's answer, whatever fence or remark surrounds it."""
     text = without_reasoning(model(prompt))
     return [msgspec.convert(row, item) for row in msgspec.json.decode(text[text.find("[") : text.rfind("]") + 1])]

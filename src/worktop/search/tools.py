@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from worktop.search.bm25 import Bm25, Floats
-from worktop.search.guard import Model, Results, Watchdog, falling_back, listed
+from worktop.search.guard import Results, TextModel, Watchdog, falling_back, listed
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
 
@@ -63,7 +63,7 @@ class Catalogue:
 class ToolChooser:
     """Chooses by search, or by a model's choice among the best that search finds."""
 
-    def __init__(self, ranker: Ranker, model: Model | None = None) -> None:
+    def __init__(self, ranker: Ranker, model: TextModel | None = None) -> None:
         self._model = model
         self._watchdog = Watchdog("model that chooses tools", ranker.timeout)
 
@@ -118,7 +118,7 @@ def _still_wanted(catalogue: Catalogue, requests: Sequence[str], limit: int, war
     return sorted(scores, key=scores.__getitem__, reverse=True)[:limit]
 
 
-def _ask(model: Model, catalogue: Catalogue, ranked: list[str], query: str, limit: int) -> list[str]:
+def _ask(model: TextModel, catalogue: Catalogue, ranked: list[str], query: str, limit: int) -> list[str]:
     shortlist = list(dict.fromkeys([*ranked, *catalogue.names]))[:_SHORTLIST]
     lines = "\n".join(catalogue.line(catalogue.positions[name]) for name in shortlist)
     names = listed(model, _PROMPT.format(limit=limit, tools=lines, query=query), str)

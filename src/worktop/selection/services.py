@@ -11,12 +11,12 @@ from worktop.errors import SettingsError
 from worktop.log.logs import UNNAMED
 from worktop.settings import Settings, Task
 from worktop.stores import Key
-from worktop.stores.index import Index
+from worktop.stores.index import Index, ReadsAhead
 
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
     from worktop.memory import Memories, Memory
-    from worktop.search.guard import Model
+    from worktop.search.guard import TextModel
     from worktop.search.models import Embed, Embedder, Rerank
     from worktop.search.ranker import Ranker
     from worktop.search.tools import ToolChooser
@@ -31,14 +31,13 @@ class Services:
         embedder: str | Embed | Embedder | None,
         reranker: str | Rerank | None,
         retriever: Retriever | None,
-        assistant: Model | None,
+        assistant: TextModel | None,
     ) -> None:
         if retriever is not None and not callable(retriever):
             raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
         self.settings, self.index, self.retriever = settings, index, retriever
         self._clock, self._assistant = clock, assistant
-        self.reads_ahead = hasattr(index, "expect_glance")
-        """Whether the index can send a call's glance along with an earlier read, which saves a round trip."""
+        self.reads_ahead = index if isinstance(index, ReadsAhead) else None
         # An empty name turns off the settings' own.
         self._models = (
             (settings.embedder if embedder is None else embedder) or None,
@@ -72,7 +71,7 @@ class Services:
 
         return ToolChooser(self.ranker, self.model_for("tools"))
 
-    def model_for(self, task: Task) -> Model | None:
+    def model_for(self, task: Task) -> TextModel | None:
         return self._assistant if task in self.settings.assistant_tasks else None
 
     def required_index(self, feature: str) -> Index:
@@ -86,7 +85,7 @@ class Services:
 
     def expect_call(self, key: Key, workflow: str | None) -> None:
         if self.reads_ahead:
-            self.index.expect_glance(self.memories(key, workflow).places())  # type: ignore[union-attr]
+            self.reads_ahead.expect_glance(self.memories(key, workflow).places())
 
     def forget(self, key: Key, message: int | None) -> None:
         """Erase what was derived from one message of a session, or from all of it."""

@@ -97,9 +97,9 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         except Refusal as refusal:
             raise HTTPException(refusal.status, str(refusal), {"www-authenticate": "Bearer"}) from None
 
-    Caller = Annotated[Identity | None, Depends(identify)]
+    Identified = Annotated[Identity | None, Depends(identify)]
 
-    async def owned(session: str, caller: Caller) -> str:
+    async def owned(session: str, caller: Identified) -> str:
         """Another user's session is as absent as one that never was."""
         if _SESSION_ID.fullmatch(session):
             try:
@@ -134,18 +134,18 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
                 raise HTTPException(403, f"You may not approve this call to {approval.tool} (see may_approve).")
 
     @router.post("/chat", response_model=Answer, responses=_STREAMS)
-    async def chat(body: Chat, caller: Caller) -> Response:
+    async def chat(body: Chat, caller: Identified) -> Response:
         """Send a message. With `stream`, the events are text, reset, tool_call, tool_result, and done or error."""
         session = f"s_{secrets.token_hex(16)}" if body.session is None else await owned(body.session, caller)
         return await answer(session, caller, body.stream, input=body.message)
 
     @router.get("/sessions/{session}/approvals")
-    def approvals(session: Owned, caller: Caller) -> list[Approval]:
+    def approvals(session: Owned, caller: Identified) -> list[Approval]:
         """The tool calls that wait for a decision."""
         return agent.approvals(session, user=_user(caller))
 
     @router.post("/sessions/{session}/approvals", response_model=Answer, responses=_STREAMS)
-    async def decide(session: Owned, body: Verdicts, caller: Caller) -> Response:
+    async def decide(session: Owned, body: Verdicts, caller: Identified) -> Response:
         """Approve, edit or reject calls, and go on with the run."""
         try:
             decisions = {id: Decision(**dict(verdict)) for id, verdict in body.decisions.items()}
@@ -155,7 +155,7 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         return await answer(session, caller, body.stream, decisions=decisions)
 
     @router.get("/sessions/{session}/messages")
-    def history(session: Owned, caller: Caller) -> list[HistoryItem]:
+    def history(session: Owned, caller: Identified) -> list[HistoryItem]:
         """What the user and the agent said, without the prompt or the tools' results."""
         views = engine.session(session, user=_user(caller)).views()
         return [
@@ -165,7 +165,7 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         ]
 
     @router.delete("/sessions/{session}", status_code=204)
-    def delete(session: Owned, caller: Caller) -> None:
+    def delete(session: Owned, caller: Identified) -> None:
         """Erase the session with its state and approvals."""
         engine.session(session, user=_user(caller)).delete()
 

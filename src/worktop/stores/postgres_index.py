@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b, sha256
+from typing import Any
 
 from psycopg import errors, sql
 
@@ -44,7 +45,7 @@ _MOST_INDEXED_DIMENSIONS, _WIDEST_SEARCH = 2_000, 1_000  # pgvector's limits
 
 
 class PostgresIndex:
-    """See `Index` for what each method promises."""
+    """See `Index` and `ReadsAhead` for what each method promises."""
 
     def __init__(self, database: Postgres) -> None:
         self._database, self._query = database, database.query
@@ -57,24 +58,32 @@ class PostgresIndex:
         return Totals(*self._query("SELECT revision, passages, length FROM worktop_totals")[0])
 
     def expect_glance(self, shelves: Sequence[tuple[str, str]]) -> None:
-        """This thread will soon glance at these shelves, so read them along with any query that it makes first."""
         self._database.thread.rider = Rider(_GLANCE, _glance_values([], shelves, self._held(shelves)))
 
     def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
-        held, ahead, self._database.thread.rider = self._held(shelves), self._database.thread.rider, None
-        rows = ahead.rows if ahead and ahead.values == _glance_values([], shelves, held) else None
-        stamps = [self._stamps.get((rows[0][0], name)) for name in documents] if rows else []
-        if not rows or None in stamps:
-            rows = self._query(_GLANCE, _glance_values(documents, shelves, held))
-            stamps = rows[0][3]
-        totals = Totals(*rows[0][:3])
+        held = self._held(shelves)
+        row = self._read_ahead(documents, shelves, held)
+        *counts, stamps, sent = row or self._query(_GLANCE, _glance_values(documents, shelves, held))[0]
+        totals = Totals(*counts)
         found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
         for name, stamp in found.items():
             self._stamps.put((totals.revision, name), stamp)
-        bodies = [old if new == b"" else new for old, new in zip(held, rows[0][4], strict=True)]
+        bodies = [old if new == b"" else new for old, new in zip(held, sent, strict=True)]
         for place, body in zip(shelves, bodies, strict=True):
             self._shelves.put(place, body or b"", len(body or b"") + 500)
         return Glance(totals, found, bodies)
+
+    def _read_ahead(
+        self, documents: Sequence[str], shelves: Sequence[tuple[str, str]], held: list[bytes]
+    ) -> tuple[Any, ...] | None:
+        """The row that this thread's rider got, if it will do. A rider names no documents, so their stamps must be
+        known already for the revision that it saw."""
+        rider, self._database.thread.rider = self._database.thread.rider, None
+        if not rider or not rider.rows or rider.values != _glance_values([], shelves, held):
+            return None
+        revision, passages, length, _, bodies = rider.rows[0]
+        stamps = [self._stamps.get((revision, name)) for name in documents]
+        return None if None in stamps else (revision, passages, length, stamps, bodies)
 
     def _held(self, shelves: Sequence[tuple[str, str]]) -> list[bytes]:
         """One that is unchanged is not sent again."""

@@ -15,12 +15,12 @@ from worktop.log.log import Log
 from worktop.log.logs import Logs
 from worktop.log.records import SummaryRecord
 from worktop.search.chat import ChatModel
-from worktop.search.guard import Model, Unavailable
+from worktop.search.guard import TextModel, Unavailable
 from worktop.settings import Settings
 from worktop.stores import Key
 from worktop.summaries.transcript import Transcript
 from worktop.summaries.workers import Workers
-from worktop.summaries.writer import PASTE, PROMPT, Caller, Writer
+from worktop.summaries.writer import PASTE, PROMPT, WatchedModel, Writer
 from worktop.tokens import model_facts
 from worktop.window.depth import working_size
 from worktop.window.history import Entry, end_of_turns, exchange_at
@@ -59,10 +59,10 @@ class _Obsolete(Exception):
 
 
 class Summarizer:
-    def __init__(self, model: Model, settings: Settings, logs: Logs, clock: Callable[[], float]) -> None:
+    def __init__(self, model: TextModel, settings: Settings, logs: Logs, clock: Callable[[], float]) -> None:
         self._settings, self._logs, self._clock = settings, logs, clock
         self._facts = model_facts(model.name if isinstance(model, ChatModel) else "")
-        self._ask, self._workers = Caller(model, settings.summary_timeout), Workers()
+        self._ask, self._workers = WatchedModel(model, settings.summary_timeout), Workers()
         self._storing, self._closed = threading.Lock(), False
 
     def remarks(self, key: Key) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from worktop.search.chat import BadCompletion, Completion
-from worktop.search.guard import Model, Unavailable, Watchdog
+from worktop.search.guard import TextModel, Unavailable, Watchdog
 from worktop.summaries import checks
 from worktop.summaries.transcript import Utterance
 from worktop.text import fenced
@@ -36,10 +36,10 @@ PASTE = "- The text is one long message. Under the first heading, begin with wha
 logger = logging.getLogger("worktop.summaries")
 
 
-class Caller:
+class WatchedModel:
     """The model, with a limit on the wait for it and on the threads that it can hold up."""
 
-    def __init__(self, model: Model, timeout: float) -> None:
+    def __init__(self, model: TextModel, timeout: float) -> None:
         self._model, self._watchdog = model, Watchdog("summariser", timeout)
         self._places = threading.Semaphore(MOST_CALLS)
 
@@ -68,7 +68,7 @@ class Caller:
 
 @dataclass
 class Writer:
-    ask: Model
+    ask: TextModel
     count: Callable[[str], int]
     length: int
     """Tokens that a summary may take."""
