@@ -43,6 +43,12 @@ def test_reasoning_is_bound_from_a_version_on(before, since):
     assert model_facts(since).binds_reasoning
 
 
+@pytest.mark.parametrize("name", ["me/Qwen3.5-27B-Claude-4.6-Opus-Reasoning-Distilled", "gemma-3-12b-claude-distill"])
+def test_an_open_model_named_after_its_teacher_is_not_claude(name):
+    model = model_facts(name)
+    assert (model.window, model.cache_marker, model.binds_reasoning) == (None, None, False)
+
+
 def test_claudes_cache_minimum_goes_by_tier_and_version():
     names = ["opus-4-1", "opus-4-6", "opus-4-7", "opus-4-8", "opus-5", "sonnet-5", "sonnet-5-5", "haiku-4-5"]
     minimums = [model_facts(f"claude-{name}").cache_minimum for name in names]

@@ -26,6 +26,8 @@ def claude(name: str) -> tuple[str, Version] | None:
     """The tier and version in a bare name, if it is a Claude model's."""
     if "claude" not in name and not re.match(rf"(?:{_TIERS})\b", name):
         return None
+    if re.search(r"\b\d[\d.]*b\b", name):  # a size, as in qwen3-8b-claude-distill, marks an open model
+        return None
     tier = re.search(_TIERS, name)
     number = re.search(rf"(?:claude|{_TIERS})-v?{_NUMBER}", name)
     return tier[0] if tier else "", _version(number) if number else NEWEST
