@@ -64,6 +64,14 @@ def test_a_question_gets_all_its_answers_in_any_window(window, aside):
     assert [place for place in PLACES if place not in text] == []
 
 
+def test_earlier_questions_of_the_same_form_are_not_recalled():
+    talk = Conversation().user("Go.")
+    for at in range(800):
+        talk.reply("It left the depot this morning, and should be with you by tomorrow.")
+        talk.user(f"Has parcel P{at + 1_000} left depot D{at % 15} on route R{at % 15}?")
+    assert not Engine(window=8_000, store="memory://").fit(talk.request()).report.layers["notes"]
+
+
 def test_what_was_recalled_outlasts_a_rewrite_in_mid_turn():
     engine, talk = Engine(window=2_000, store="memory://"), scattered().user("Where does the tortoise sleep?")
     engine.fit(talk.request(), session="s")

@@ -28,6 +28,8 @@ MUCH_HIDDEN = 10_000  # tokens
 """Where less has left the window, the digest holds most of it already, and less is recalled."""
 SURE_LEAD = 1.5
 """A match this far ahead of any in the window is recalled however little has left it."""
+CROWD, STANDING_OUT = 30, 1.25
+"""A match that is not this far ahead of so many others only has the form of the request, as each new order does."""
 BY_MEANING = 3
 """An embedder finds some likeness in every turn, which narrows any lead. This power widens it again."""
 
@@ -135,8 +137,10 @@ def recall_note(
         return []
     noted = "\n".join(piece.text for piece in pieces if piece.text and piece.layer == "notes")
     shown = next((passage for passage in found if passage.at in whole or passage.text in noted), None)
-    lead = (best.score / shown.score) ** (BY_MEANING if by_meaning else 1) if shown else math.inf
-    if lead <= need.least_lead:
+    power = BY_MEANING if by_meaning else 1
+    lead = (best.score / shown.score) ** power if shown else math.inf
+    one_of_many = len(found) > CROWD and (best.score / found[CROWD].score) ** power < STANDING_OUT
+    if lead <= need.least_lead or (one_of_many and lead < SURE_LEAD):
         return []
 
     cap = min(scene.room * scene.settings.shares.recall, MOST_RECALLED)
