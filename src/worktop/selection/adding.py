@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from worktop.log.envelope import Part
 from worktop.log.match import Match
 from worktop.log.records import Frame
-from worktop.selection.recall import is_partial
+from worktop.selection.recall_note import is_partial
 from worktop.selection.tools import SHOWN_BESIDE_FIND_TOOLS, Toolbox
 from worktop.window.history import Entry
 from worktop.window.scene import Piece

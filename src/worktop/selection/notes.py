@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypeVar
 from worktop.cache import once
 from worktop.log.log import Log
 from worktop.log.memories import note_text, reword, unworded
-from worktop.selection.recall import Sought, is_partial, recall_note, search, sought
+from worktop.selection.recall import search
+from worktop.selection.recall_note import Sought, is_partial, recall_note, sought
 from worktop.selection.services import Services
 from worktop.stores.index import Glance
 from worktop.text import clip, fenced, well_formed
