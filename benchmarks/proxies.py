@@ -15,7 +15,7 @@ import psutil
 from common import MODEL
 
 # Their dependencies conflict, so each has an environment of its own.
-PEERS = {"litellm": "litellm[proxy]==1.108.22", "headroom": "headroom-ai[proxy]==0.42.0"}
+PEERS = {"litellm": "litellm[proxy]==1.116.0", "headroom": "headroom-ai[proxy]==0.42.0"}
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "worktop-proxies")
 OFFLINE = {
     **dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_OFFLINE", "HEADROOM_OFFLINE", "HEADROOM_BINARIES_OFFLINE"), "1"),

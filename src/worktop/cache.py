@@ -2,14 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-class Cache(Generic[K, V]):
+class Cache[K, V]:
     """Drops what was used longest ago once the weights pass `capacity`. The latest value always stays."""
 
     def __init__(self, capacity: int) -> None:
@@ -39,15 +34,3 @@ class Cache(Generic[K, V]):
     def _drop(self, key: K) -> None:
         if key in self._items:
             self._weight -= self._items.pop(key)[1]
-
-
-class once(Generic[V]):
-    """A `cached_property` for objects of one call. Python 3.11's has one lock for all instances, so calls that wait
-    for a store or a model inside it would take turns."""
-
-    def __init__(self, compute: Callable[[Any], V]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: object, owner: type) -> V:
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
-        return value

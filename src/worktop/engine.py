@@ -1,7 +1,5 @@
 """The engine: the one object that a program holds."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence

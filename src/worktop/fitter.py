@@ -75,7 +75,7 @@ class Fitter:
         services: Services,
         framer: Framer,
         clock: Callable[[], float],
-        summarizer: "Summarizer | None",
+        summarizer: Summarizer | None,
     ) -> None:
         self._framer, self._summarizer = framer, summarizer
         self._logs, self._services, self._settings, self._clock = logs, services, services.settings, clock

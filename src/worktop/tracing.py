@@ -4,15 +4,13 @@ Only a program that has set a tracer provider gets any. Nothing of OpenTelemetry
 gives None in place of one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from worktop import tokens
 from worktop.errors import InvalidInput
@@ -27,8 +25,6 @@ if TYPE_CHECKING:
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
-P = ParamSpec("P")
-Found = TypeVar("Found", bound=Sized)
 
 _OFF = nullcontext()
 _TARGETS = {
@@ -46,7 +42,7 @@ def span(operation: str, target: str = "", *, session: str | None = None) -> Abs
     return _started(operation, target, session)
 
 
-def retrieval(source: str) -> Callable[[Callable[P, Found]], Callable[P, Found]]:
+def retrieval[**P, Found: Sized](source: str) -> Callable[[Callable[P, Found]], Callable[P, Found]]:
     """Puts a span round a search, whose query is its first string argument."""
 
     def decorate(search: Callable[P, Found]) -> Callable[P, Found]:

@@ -44,7 +44,7 @@ def test_unchanged_messages_are_the_callers_own(api, engine, provider):
 
     fitted = fit_messages(engine, chat_model(provider, api), messages)
 
-    assert len(fitted.messages) == len(messages) and all(map(operator.is_, fitted.messages, messages))
+    assert len(fitted.messages) == len(messages) and all(map(operator.is_, fitted.messages, messages, strict=False))
 
 
 def test_a_shrunk_result_keeps_its_other_fields(engine, provider):

@@ -24,7 +24,7 @@ def test_unchanged_messages_are_the_runs_own(engine, provider):
     LOOP.run(support.agent.run("And?", message_history=support.history, capabilities=[hooks]))
 
     ((kept, shown),) = seen
-    assert shown is not kept and len(shown) == len(kept) == 3 and all(map(operator.is_, kept, shown))
+    assert shown is not kept and len(shown) == len(kept) == 3 and all(map(operator.is_, kept, shown, strict=False))
 
 
 def test_what_a_later_capability_adds_is_fitted_too(engine, provider):

@@ -1,3 +1,8 @@
+import json
+import subprocess
+import sys
+from pydoc_data.topics import topics
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -27,6 +32,19 @@ from worktop.search.terms import terms
 def test_a_query_meets_its_text(query, text):
     assert terms(query)
     assert set(terms(query)) <= set(terms(text))
+
+
+def test_terms_are_the_same_without_pystemmer():
+    """A stored index holds them, and may be opened on a Python that has only the pure stemmer."""
+    pytest.importorskip("Stemmer")
+    text = " ".join(topics.values()) + " skis skies dying generously universities evenings geologist added naïvely"
+    program = (
+        "import json, sys; sys.modules['Stemmer'] = None; from worktop.search.terms import terms;"
+        "print(json.dumps(terms(json.load(sys.stdin))))"
+    )
+    pure = subprocess.check_output([sys.executable, "-c", program], input=json.dumps(text), text=True)
+    assert len(set(terms(text))) > 2_000
+    assert json.loads(pure) == terms(text)
 
 
 def test_filler_has_no_terms():

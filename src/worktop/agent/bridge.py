@@ -10,9 +10,8 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 Step = Callable[[Any], Coroutine[Any, Any, Any]]
 
 MOST_THREADS = 4096
@@ -45,7 +44,7 @@ class _Loop:
         weakref.finalize(self, self.loop.close)
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync[T](coroutine: Coroutine[Any, Any, T]) -> T:
     if asyncio._get_running_loop():
         elsewhere: Callable[[], T] = partial(run_sync, coroutine)
         return _pool().submit(contextvars.copy_context().run, elsewhere).result()
@@ -58,12 +57,12 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             own.loop.run_until_complete(asyncio.wait([task]))
 
 
-def in_thread(function: Callable[..., T], *arguments: Any, **named: Any) -> Awaitable[T]:
+def in_thread[T](function: Callable[..., T], *arguments: Any, **named: Any) -> Awaitable[T]:
     call = partial(contextvars.copy_context().run, function, *arguments, **named)
     return asyncio.get_running_loop().run_in_executor(_pool(), call)
 
 
-async def blocking(function: Callable[..., T], *arguments: Any, **named: Any) -> T:
+async def blocking[T](function: Callable[..., T], *arguments: Any, **named: Any) -> T:
     """Make a short call to the engine. Under `run_sync` no one else shares the loop, so it needs no thread."""
     if (own := vars(_own).get("own")) and own.loop.is_running():
         return function(*arguments, **named)

@@ -1,7 +1,5 @@
 """The loop: ask the model, run the tools that it calls, and repeat."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -32,7 +32,7 @@ class Reply:
     usage: Json = field(default_factory=dict)
 
     @classmethod
-    def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> "Reply":
+    def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> Reply:
         """A reply that no model wrote. Each call is a tool's name and its arguments."""
         made = [Call(_call_id(), name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
         return cls(formats.CHAT, formats.reply(formats.CHAT, text, made))
@@ -49,7 +49,7 @@ class Reply:
     def calls(self) -> list[Call]:
         return [call for view in self._views for call in view.calls]
 
-    def edit(self, text: Callable[[str], str], arguments: Callable[[str], str] = str) -> "Reply":
+    def edit(self, text: Callable[[str], str], arguments: Callable[[str], str] = str) -> Reply:
         """A copy with its text, and the JSON of its calls' arguments, passed through these functions."""
         messages = []
         for message, view in zip(self.messages, self._views, strict=True):
@@ -201,5 +201,5 @@ def _with_reasoning(message: Json) -> Json:
     return {"reasoning_content": " "} | message if message["role"] == "assistant" else message
 
 
-def as_model(model: "str | Model") -> Model:
+def as_model(model: str | Model) -> Model:
     return model if isinstance(model, Model) else Model(model)

@@ -1,7 +1,5 @@
 """A run as tools and middleware see it, and what it gives back."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -65,7 +65,7 @@ def command(
     raise typer.Exit(0 if run.accepted else 1)
 
 
-def _print_run(run: "Run", earlier: dict[str, Json]) -> None:
+def _print_run(run: Run, earlier: dict[str, Json]) -> None:
     rows = []
     for name, outcome in run.outcomes.items():
         rows.append(_row(name, outcome.figures()))

@@ -54,7 +54,7 @@ def command(
     raise typer.Exit(1 if levels["warning"] else 0)
 
 
-def _findings(target: str, window: int | None, api: Api | None, config: Path | None) -> Iterator[tuple[str, "Finding"]]:
+def _findings(target: str, window: int | None, api: Api | None, config: Path | None) -> Iterator[tuple[str, Finding]]:
     from worktop.lint import lint, lint_agent
 
     settings, path = load_settings({"window": window} if window else {}, config), Path(target)

@@ -105,14 +105,14 @@ def erase(
 @contextmanager
 def _memories(
     user: str | None, organisation: bool, tenant: str, store: str | None, config: Path | None
-) -> Iterator["Memories"]:
+) -> Iterator[Memories]:
     if bool(user) == organisation:
         raise InvalidInput("Say whose memories: pass either --user NAME or --organisation.")
     with Engine(store=store, config=config) as engine:
         yield engine.memory.of(user, tenant=tenant, admin=organisation)
 
 
-def _show(facts: Sequence["Fact"], as_json: bool) -> None:
+def _show(facts: Sequence[Fact], as_json: bool) -> None:
     if as_json:
         print_json(msgspec.to_builtins(list(facts)))
         return

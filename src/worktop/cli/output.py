@@ -50,7 +50,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Co
         return text + gap if heading in left else gap + text
 
     for at, row in enumerate(table):
-        say("  ".join(map(padded, row, headings, widths)).rstrip(), None if at else "bold")
+        say("  ".join(map(padded, row, headings, widths, strict=False)).rstrip(), None if at else "bold")
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def _console(**options: Any) -> "Console":
+def _console(**options: Any) -> Console:
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, **options)

@@ -35,7 +35,7 @@ class Step(NamedTuple):
     tokens: int
 
     @classmethod
-    def of(cls, wire: Wire, request: Json, reply: Sequence[View], tokens: int) -> "Step":
+    def of(cls, wire: Wire, request: Json, reply: Sequence[View], tokens: int) -> Step:
         system, history = wire.split(request)
         prompts = [
             content.read(request.get(wire.system_field or ""), "system")[0],

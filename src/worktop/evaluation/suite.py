@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -19,7 +19,6 @@ from worktop.wire import Json
 
 BASELINE = "everything"
 
-T = TypeVar("T")
 Text = Annotated[str, Meta(pattern=r"\S")]
 Texts = Text | list[Text]
 
@@ -201,7 +200,7 @@ def _configuration(path: Path, file: _File, name: str, table: Any) -> Configurat
     return Configuration(name, _convert(actor, Actor, place), settings)
 
 
-def _convert(value: Any, kind: type[T], place: str) -> T:
+def _convert[T](value: Any, kind: type[T], place: str) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

@@ -40,7 +40,7 @@ def load_target(target: str, folder: Path) -> object:
     return getattr(loaded, name)
 
 
-def agent_from(found: object, engine: Engine) -> "Agent":
+def agent_from(found: object, engine: Engine) -> Agent:
     """`found` is an agent, or a function that makes one and may have a parameter named `engine`."""
     from worktop.agent import Agent
 

@@ -47,7 +47,7 @@ class Tally(msgspec.Struct):
     wasted_tokens: int = 0
 
     @classmethod
-    def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def sum(cls, tallies: Iterable[Tally]) -> Tally:
         return cls(*map(sum, zip(*map(msgspec.structs.astuple, tallies), strict=True)))
 
     def set_usefulness(self, useful: Usefulness) -> None:

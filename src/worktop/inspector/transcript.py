@@ -6,7 +6,7 @@ A call's lists are written as a change to the call before it: how many items sta
 import json
 import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from worktop.inspector.calls import Calls, Shown, StoredCall
 from worktop.log import records
@@ -18,8 +18,6 @@ from worktop.text import clip
 from worktop.tokens import model_facts
 from worktop.window.history import Entry
 from worktop.wire import WIRES, Json, Wire, tool_name
-
-T = TypeVar("T", bound=Hashable)
 
 SHARED_FROM = 16  # characters: a shorter string is not worth a number
 OPENING = 160  # characters
@@ -58,7 +56,7 @@ def transcript(key: Key, bodies: Sequence[bytes], index: Index | None = None, *,
     }
 
 
-class _Table(dict[T, int], Generic[T]):
+class _Table[T: Hashable](dict[T, int]):
     """Gives each distinct row a number, in order."""
 
     def __missing__(self, row: T) -> int:

@@ -8,7 +8,7 @@ applied. So whatever a reading overlooks still reaches the model.
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from worktop.cache import Cache
 from worktop.engine import Engine
@@ -20,21 +20,18 @@ from worktop.tokens import Api, model_facts
 from worktop.wire import WIRES, Json, tool_name
 from worktop.wire.message import encode
 
-M = TypeVar("M")
-T = TypeVar("T")
-
 CACHE_BYTES = 32 * 2**20
 
 
-class Dialect(Protocol[M]):
+class Dialect[M](Protocol):
     """How one framework's messages are read and edited."""
 
-    def fields(self, message: M) -> Any:
+    def fields[M](self, message: M) -> Any:
         """All that `read` depends on. It is compared on every call, so it must be cheap."""
 
-    def read(self, message: M) -> Said: ...
+    def read[M](self, message: M) -> Said: ...
 
-    def edited(self, message: M | None, edit: Edit) -> M:
+    def edited[M](self, message: M | None, edit: Edit) -> M:
         """A copy of `message` with the edit made, or else a new message."""
 
 
@@ -44,7 +41,7 @@ class Scope(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request(Generic[T]):
+class Request[T]:
     """What a model call holds besides its history."""
 
     api: Api
@@ -65,7 +62,7 @@ class Request(Generic[T]):
     """The fields by which the provider holds the history."""
 
 
-class Window(NamedTuple, Generic[M, T]):
+class Window[M, T](NamedTuple):
     messages: list[M]
     tools: list[T]
     system_marker: Json | None
@@ -78,14 +75,14 @@ class _Known(NamedTuple):
     size: int
 
 
-class Bridge(Generic[M]):
+class Bridge[M]:
     """Threads and engines can share one: what it remembers is checked against each history."""
 
     def __init__(self, dialect: Dialect[M]) -> None:
         self._dialect = dialect
         self._known = Cache[Hashable, _Known](CACHE_BYTES)
 
-    def fit(
+    def fit[T](
         self, engine: Engine, scope: Scope, request: Request[T], messages: Sequence[M], **options: Any
     ) -> Window[M, T]:
         spelt = self._spelt(scope, request.api, messages)
@@ -122,7 +119,7 @@ class Bridge(Generic[M]):
         return spelt
 
 
-def fit_spelt(
+def fit_spelt[T](
     engine: Engine, scope: Scope, request: Request[T], items: Sequence[Any], **options: Any
 ) -> tuple[Fitted, list[T]]:
     """Fit a history that is in the wire format already. Returns the tools to send as well."""
@@ -157,7 +154,7 @@ def _spelt(said: Said, api: Api) -> Spelt:
     return Spelt(said, items, 2 * len(encode(items)) + 1000)
 
 
-def _body(request: Request[T], items: Sequence[Any]) -> Json:
+def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
     wire = WIRES[request.api]
     body: Json = {"model": request.model, wire.field: items}
     if request.system and wire.system_field:
@@ -176,7 +173,7 @@ def _body(request: Request[T], items: Sequence[Any]) -> Json:
     return body | spell_options(request.api, request.output_limit, request.schemas) | (request.held or {})
 
 
-def _chosen(tools: Sequence[tuple[T, Json]], fitted: Fitted) -> list[T]:
+def _chosen[T](tools: Sequence[tuple[T, Json]], fitted: Fitted) -> list[T]:
     """In the engine's order, which keeps the cache. A provider's own tool may have no name, and always stays."""
     places = {tool_name(tool): at for at, tool in enumerate(fitted.request.get("tools") or ())}
     named = [(tool_name(spelling), tool) for tool, spelling in tools]

@@ -43,7 +43,7 @@ def edits_of(
     calls: dict[str, Call] = {}
     for places, items in _grouped(history, shown, origins):
         first = history[places[0]] if places else None
-        if first and len(items) == len(first.items) and all(map(operator.is_, items, first.items)):
+        if first and len(items) == len(first.items) and all(map(operator.is_, items, first.items, strict=False)):
             calls.update((call.id, call) for call in first.said.calls)
             yield places[0], None
             continue

@@ -49,7 +49,7 @@ def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settin
     return findings
 
 
-def lint_agent(agent: "Agent", *, settings: Settings | None = None) -> list[Finding]:
+def lint_agent(agent: Agent, *, settings: Settings | None = None) -> list[Finding]:
     """The agent's own prompt and all its tools. What middleware adds or hides during a run is not seen."""
     from worktop.agent import formats
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from worktop.cache import Cache
 from worktop.errors import InvalidInput
@@ -22,8 +22,6 @@ SECRET_TOOL_FIELDS = ("authorization", "headers")  # of a remote MCP server
 MOST_DERIVED = 64  # values kept with one part
 PART_OVERHEAD = 200  # bytes
 
-T = TypeVar("T")
-
 
 @dataclass(slots=True, eq=False)
 class Part:
@@ -31,7 +29,7 @@ class Part:
     digest: bytes
     _derived: dict[object, Any] = field(default_factory=dict)
 
-    def derived(self, key: object, compute: Callable[[], T]) -> T:
+    def derived[T](self, key: object, compute: Callable[[], T]) -> T:
         """Something that follows from this part alone, computed once."""
         value: T | None = self._derived.get(key)
         if value is None:

@@ -34,7 +34,7 @@ class Journal:
     _messages: list[Json] = field(default_factory=list)
 
     @classmethod
-    def after(cls, entries: Sequence[Entry], api: str) -> "Journal":
+    def after(cls, entries: Sequence[Entry], api: str) -> Journal:
         """An agent may take over a session that `fit` began."""
         return cls(api, list(entries), Counter(entry.original.digest for entry in entries))
 

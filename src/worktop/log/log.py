@@ -59,7 +59,7 @@ class Branch:
     summarised: Sequence[SummaryRecord] = ()
     """The summariser's work that its last call accounts for."""
 
-    def until(self, length: int, id: int) -> "Branch":
+    def until(self, length: int, id: int) -> Branch:
         entries = self.entries[:length]
         occurrences = Counter([entry.original.digest for entry in entries])
         tokens = sum([entry.tokens for entry in entries])

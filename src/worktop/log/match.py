@@ -24,7 +24,7 @@ def differences(first: Sequence[Any], second: Sequence[Any]) -> Iterator[int]:
     for start in range(0, length, BLOCK):
         stop = min(start + BLOCK, length)
         if (ours := first[start:stop]) != (theirs := second[start:stop]):
-            yield from compress(count(start), map(operator.ne, ours, theirs))
+            yield from compress(count(start), map(operator.ne, ours, theirs, strict=False))
 
 
 def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:

@@ -150,7 +150,7 @@ def _after_message(before: bytes, message: Message) -> bytes:
 def _parsed(arguments: str) -> Any:
     try:
         return json.loads(arguments or "{}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return arguments
 
 

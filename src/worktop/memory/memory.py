@@ -1,7 +1,5 @@
 """Reading, writing and erasing memories, always on behalf of one caller."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -3,15 +3,13 @@
 import json
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from worktop.errors import StoreUnavailable
 from worktop.memory.facts import Scope, Shelf
 from worktop.stores.index import Index
-
-T = TypeVar("T")
 
 _ATTEMPTS = 200
 
@@ -43,7 +41,7 @@ def shown_in(index: Index, tenant: str, user: str, session: str) -> dict[str, st
     return {f.id: f.text for place in (*reach.values(), *workflows) for f in decoded(index.shelf(*place)).facts}
 
 
-def change(index: Index, place: Place, edit: Callable[[Shelf], T]) -> T:
+def change[T](index: Index, place: Place, edit: Callable[[Shelf], T]) -> T:
     """Apply an edit by compare-and-set. It runs again if another worker wrote first."""
     for _ in range(_ATTEMPTS):
         old = index.shelf(*place)

@@ -16,7 +16,7 @@ def endpoint_in(setting: str, role: str) -> tuple[str, str, str | None] | None:
     return (model, base_url, os.environ.get(f"{role.upper()}_API_KEY")) if kind in ("http", "https") and model else None
 
 
-def client_for(base_url: str, api_key: str | None, timeout: float) -> "httpx2.Client":
+def client_for(base_url: str, api_key: str | None, timeout: float) -> httpx2.Client:
     import httpx2
 
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}

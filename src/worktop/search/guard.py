@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from worktop.errors import WorktopError
-
-T = TypeVar("T")
 
 TextModel = Callable[[str], str]
 """A language model: a prompt in, its answer out."""
@@ -24,10 +22,10 @@ class Unavailable(WorktopError):
     """An embedder, reranker, retriever or model gave no usable answer in time."""
 
 
-class Results(list[T]):
+class Results[T](list[T]):
     """What a search found, best first."""
 
-    def __init__(self, found: Iterable[T] = (), warnings: Iterable[str] = ()) -> None:
+    def __init__[T](self, found: Iterable[T] = (), warnings: Iterable[str] = ()) -> None:
         super().__init__(found)
         self.warnings = list(dict.fromkeys(warnings))
         """What the search had to do without, in sentences for the report."""
@@ -46,7 +44,7 @@ class Watchdog:
         if not self._given_up.done():
             self._given_up.set_result(None)
 
-    def call(self, work: Callable[[], T]) -> T:
+    def call[T](self, work: Callable[[], T]) -> T:
         late = Unavailable(f"The {self._part} took more than {self._timeout:g} s")
         resting = self._overdue and self._overdue[0].is_alive() and time.monotonic() < self._overdue[1]
         if resting or self._given_up.done():
@@ -86,7 +84,7 @@ def without_reasoning(reply: str) -> str:
     return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
-def listed(model: TextModel, prompt: str, item: type[T]) -> list[T]:
+def listed[T](model: TextModel, prompt: str, item: type[T]) -> list[T]:
     """The JSON array in the model's answer, whatever fence or remark surrounds it."""
     text = without_reasoning(model(prompt))
     return [msgspec.convert(row, item) for row in msgspec.json.decode(text[text.find("[") : text.rfind("]") + 1])]

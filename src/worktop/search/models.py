@@ -34,9 +34,7 @@ class Embedder:
     """Releases its connections."""
 
     @classmethod
-    def endpoint(
-        cls, model: str, base_url: str, api_key: str | None = None, *, floor: float = USUAL_FLOOR
-    ) -> "Embedder":
+    def endpoint(cls, model: str, base_url: str, api_key: str | None = None, *, floor: float = USUAL_FLOOR) -> Embedder:
         """Any OpenAI-compatible `/embeddings`."""
         client = client_for(base_url, api_key, EMBEDDING_TIMEOUT)
 

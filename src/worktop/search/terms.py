@@ -7,7 +7,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-import Stemmer
+import snowballstemmer
 
 from worktop.search.stopwords import IRREGULAR, STOPWORDS
 
@@ -41,7 +41,7 @@ def _word_terms(word: str) -> tuple[str, ...]:
     if len(parts) > 1:
         kept.append("".join(parts))  # "ORD-7731" is also found as "ord7731", and outranks other orders
     # A stemmer has state, so threads cannot share one.
-    return tuple(Stemmer.Stemmer("english", 0).stemWords([part for part in kept if part]))
+    return tuple(snowballstemmer.stemmer("english").stemWords([part for part in kept if part]))
 
 
 def _fold(word: str) -> str:

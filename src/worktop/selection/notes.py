@@ -1,12 +1,10 @@
 """One call's selected notes: memories, passages and recalled turns. Each is searched for once, and never repeated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from hashlib import blake2b
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from worktop.cache import once
 from worktop.log.log import Log
 from worktop.log.memories import note_text, reword, unworded
 from worktop.selection.recall import search
@@ -26,8 +24,6 @@ if TYPE_CHECKING:
 EVIDENCE_HEADING = (
     "[Passages that may help. Cite those you use by number, like [{}]. If they differ, prefer the newest.]"
 )
-
-T = TypeVar("T")
 
 
 class Selection:
@@ -96,16 +92,16 @@ class Selection:
         )
         return before and not after
 
-    @once
+    @cached_property
     def _memories(self) -> Memories:
         return self._services.memories(self._log.key, self._workflow)
 
-    @once
+    @cached_property
     def _shown(self) -> dict[str, set[str]]:
         refs = [ref for piece in self._prior.pieces for ref in piece.refs]
         return {kind: {ref.id for ref in refs if ref.kind == kind} for kind in ("passage", "memory")}
 
-    @once
+    @cached_property
     def _glance(self) -> Glance | None:
         """The call's one read of the index, unless it goes on to search the documents."""
         if self._services.index is None:
@@ -114,7 +110,7 @@ class Selection:
             self._services.knowledge.read_words(self._query, self._recent)
         return self._memories.glance(self._services.knowledge.documents(self._shown["passage"]))
 
-    @once
+    @cached_property
     def _facts(self) -> Sequence[Fact]:
         if not self._scene.settings.shares.memory or not self._glance:
             return []
@@ -122,13 +118,13 @@ class Selection:
         self.remarks += found.warnings
         return found
 
-    @once
+    @cached_property
     def _recent(self) -> list[str]:
         """The user's last few requests before this one."""
         stop = self._request or 0
         return [entry.view.text for entry in self._scene.entries[max(stop - 40, 0) : stop] if entry.asks][-3:]
 
-    @once
+    @cached_property
     def _hits(self) -> Sequence[Hit]:
         scene, services = self._scene, self._services
         if not scene.settings.shares.evidence:
@@ -141,11 +137,11 @@ class Selection:
         self.remarks += found.warnings
         return found
 
-    @once
+    @cached_property
     def _sought(self) -> Sought:
         return sought(self._scene, self._query)
 
-    @once
+    @cached_property
     def _recalled(self) -> Sequence[Recalled]:
         found = search(self._services, self._log, self._scene.entries[: self._request], self._sought.query)
         self.remarks += found.warnings
@@ -177,7 +173,7 @@ class Selection:
         return _fitting(new, note, min(limit, int(scene.room * scene.settings.shares.evidence)))
 
 
-def _fitting(candidates: list[T], note: Callable[[list[T]], Piece], limit: int) -> list[Piece]:
+def _fitting[T](candidates: list[T], note: Callable[[list[T]], Piece], limit: int) -> list[Piece]:
     """One note of the candidates, the best first, leaving out each that would take it past `limit`."""
     chosen: list[T] = []
     made: list[Piece] = []

@@ -1,7 +1,5 @@
 """Bringing back, word for word, the earlier turns that bear on a query."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING

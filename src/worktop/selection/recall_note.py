@@ -3,8 +3,6 @@
 That depends on the *lead*: the score of the best match that the window lacks, over that of the best which it shows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,7 +1,5 @@
 """The searches behind an engine. Each is built when first used, because they load numpy and perhaps a model."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from functools import cached_property

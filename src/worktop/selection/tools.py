@@ -1,7 +1,5 @@
 """Which of a request's tools the model is shown. The set stays while it serves, as a change costs the whole cache."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any

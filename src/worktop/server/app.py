@@ -68,7 +68,7 @@ def create_app(engine: Engine) -> FastAPI:
     def report(id: str, request: Request) -> Response:
         try:
             return Response(accounts.report(id, caller_of(request.scope)), media_type="application/json")
-        except (InvalidInput, NotFound):
+        except InvalidInput, NotFound:
             body = Refusal(404, "There is no such report for this caller.").body(anthropic=False)
             return Response(body, 404, media_type="application/json")
 

@@ -1,7 +1,5 @@
 """Who is calling, by a verified JWT. PyJWT is loaded only where tokens are checked, since it takes 10 MB."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiohttp import ClientResponse
 from starlette.types import Scope, Send
@@ -27,8 +27,6 @@ from worktop.wire import WIRES, Json, Wire
 from worktop.wire.events import dumps, object_in
 from worktop.wire.overflow import overflow_in
 from worktop.wire.replies.base import MALFORMED
-
-T = TypeVar("T")
 
 
 class Resources(NamedTuple):
@@ -183,7 +181,7 @@ class Relay:
         own = [(REPORT_HEADER, self._account.id.encode())] if self._account.id else []
         return returned(response.raw_headers) + own
 
-    async def _on_thread(self, step: Callable[..., T], *arguments: Any) -> T:
+    async def _on_thread[T](self, step: Callable[..., T], *arguments: Any) -> T:
         start = time.perf_counter()
         try:  # the context carries the request's span
             call = partial(contextvars.copy_context().run, step, *arguments)

@@ -102,7 +102,7 @@ class GatewayTurn:
             self._window = guess
         try:
             body = self._fit()
-        except (DoesNotFit, InvalidInput):
+        except DoesNotFit, InvalidInput:
             return None
         if not overflow.window:
             learn(limit)

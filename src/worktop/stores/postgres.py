@@ -60,7 +60,7 @@ class Postgres:
         self.address = Address(url)
         try:
             self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _ENCODING
-        except (psycopg.Error, ValueError):
+        except psycopg.Error, ValueError:
             raise self.address.malformed from None
         self._pending: dict[str, Migrations] = {}
         self.thread = _OfThread()

@@ -74,7 +74,7 @@ class Redis:
             if _in_cluster(client):
                 client.close()
                 client = redis.RedisCluster.from_url(self._url, **options)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise self.address.malformed from None
         if create and not client.exists(f"{self.prefix}:format"):  # a full server must still let sessions be deleted
             client.set(f"{self.prefix}:format", FORMAT, nx=True)

@@ -1,7 +1,5 @@
 """The index in SQLite, beside the log: FTS5 finds passages by word, and numpy by vector."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,9 +1,6 @@
 """Finds a model's family and version in the many spellings of its name."""
 
 import re
-from typing import TypeVar
-
-T = TypeVar("T")
 
 Version = tuple[int, int]
 NEWEST: Version = (99, 0)
@@ -43,7 +40,7 @@ def gpt(name: str) -> Version | None:
     return _version(number) if number else None
 
 
-def in_force(changes: dict[Version, T], version: Version) -> T:
+def in_force[T](changes: dict[Version, T], version: Version) -> T:
     """The entry of the latest version that is not after this one. The table must start at (0, 0)."""
     return changes[max(since for since in changes if since <= version)]
 

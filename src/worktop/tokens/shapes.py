@@ -22,7 +22,7 @@ def as_str(value: object) -> str:
 def as_json(value: object, *, compact: bool = False) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":") if compact else None, default=str)
-    except (TypeError, ValueError, RecursionError):  # not JSON, so it cannot be sent either
+    except TypeError, ValueError, RecursionError:  # not JSON, so it cannot be sent either
         return ""
 
 
@@ -30,5 +30,5 @@ def from_json(text: str) -> object:
     """The value in a JSON text, or the text itself if it is not JSON."""
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

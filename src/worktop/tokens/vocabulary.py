@@ -54,7 +54,7 @@ _encode: Callable[[str], list[int]] = _encode_first
 def _load_o200k(path: str) -> Callable[[str], list[int]]:
     import binascii
     import hashlib
-    import zlib
+    from compression import zlib
 
     import tiktoken
 

@@ -56,7 +56,7 @@ class Calibration(NamedTuple):
     def settled(self) -> bool:
         return self.counted >= SETTLED_TOKENS
 
-    def after(self, counted: int, reported: int) -> "Calibration":
+    def after(self, counted: int, reported: int) -> Calibration:
         if not counted / WIDEST_MISS < reported < counted * WIDEST_MISS:
             return self
         missed = max(abs(reported - counted) / (counted + PRIOR_TOKENS), self.missed * MISS_FADING)

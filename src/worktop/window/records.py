@@ -44,7 +44,7 @@ def rows_of(text: str) -> list[Row] | None:
     rows: list[Row] = []
     try:
         _write(rows, "", _parse(text), 0, None)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return rows
 

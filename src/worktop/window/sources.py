@@ -64,11 +64,11 @@ class Source(msgspec.Struct, eq=False):
     """In exchanges."""
     label: str
     text: Text
-    call: "Source | None" = None
+    call: Source | None = None
     """For a result, the call that asked for it."""
     times: int = 1
     """How often the same call got this same result."""
-    replaced_by: "Source | None" = None
+    replaced_by: Source | None = None
     """The latest result of the same call, if that is another."""
 
 

@@ -7,7 +7,7 @@ travel along.
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,6 @@ from worktop.tokens import Api
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
-T = TypeVar("T")
 
 NO_RESULT = "[No result was recorded for this call.]"
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -34,7 +33,7 @@ class Call(NamedTuple):
         """The arguments, or None if the model did not write a JSON object."""
         try:
             arguments = json.loads(self.arguments or "{}")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         return arguments if isinstance(arguments, dict) else None
 
@@ -167,7 +166,7 @@ class Wire(ABC):
         return None
 
 
-def expect(value: Any, kind: type[T], path: str) -> T:
+def expect[T](value: Any, kind: type[T], path: str) -> T:
     if not isinstance(value, kind):
         raise InvalidInput(f"{path}: expected {kind_of(kind())}, got {kind_of(value)}.")
     return value

@@ -40,7 +40,7 @@ def event_of(data: Json) -> bytes:
 def object_in(body: bytes) -> Json | None:
     try:
         value = loads(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return value if isinstance(value, dict) else None
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,7 +16,6 @@ MAX_MESSAGES = 200_000
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 
-T = TypeVar("T")
 
 _IMMUTABLE = {str, int, float, bool, type(None)}
 
@@ -31,7 +30,7 @@ class Message(msgspec.Struct, eq=False, gc=False):
     _derived: dict[object, Any] = {}
 
     @classmethod
-    def copy_of(cls, wire: Wire, given: Any, path: str) -> "Message":
+    def copy_of(cls, wire: Wire, given: Any, path: str) -> Message:
         """Check and copy a caller's message, which may be an SDK's object. Errors start with `path`."""
         raw = plain_copy(given, path)
         if not isinstance(raw, dict):
@@ -52,7 +51,7 @@ class Message(msgspec.Struct, eq=False, gc=False):
             self._view = self.wire.view(self.raw)
         return self._view
 
-    def derived(self, key: object, compute: Callable[[], T]) -> T:
+    def derived[T](self, key: object, compute: Callable[[], T]) -> T:
         """Something that follows from this message alone, computed once."""
         if key not in self._derived:
             self._derived[key] = compute()

@@ -14,7 +14,7 @@ def fallback(*models: str | Model) -> Middleware:
         for other in others:
             try:
                 return await proceed(call)
-            except (InvalidInput, SettingsError, StoreError):  # no model is to blame
+            except InvalidInput, SettingsError, StoreError:  # no model is to blame
                 raise
             except Exception as error:
                 logger.warning("%s failed, so %s is tried: %r", call.model, other, error)

@@ -53,7 +53,7 @@ class Scrubber:
     def arguments(self, arguments: str) -> str:
         try:
             given = json.loads(arguments)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return self.text(arguments)
         clean = self.value(given)
         return arguments if clean == given else json.dumps(clean, ensure_ascii=False)

@@ -91,7 +91,7 @@ def graph_scope() -> Scope:
     thread = ensure_config().get("configurable", {}).get("thread_id")
     try:
         runtime = get_runtime()
-    except (RuntimeError, KeyError):
+    except RuntimeError, KeyError:
         runtime = None
     return Scope(None if thread is None else str(thread), bridge.user_in(runtime.context) if runtime else None)
 

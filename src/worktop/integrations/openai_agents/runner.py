@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ref
 
 from agents import (
@@ -27,8 +27,6 @@ from worktop.integrations import bridge
 from worktop.integrations.bridge import Scope
 from worktop.integrations.openai_agents.model import RUN, FittingModel, Run, current_run
 from worktop.wire import Json
-
-T = TypeVar("T")
 
 
 class WorktopRunner:
@@ -54,11 +52,11 @@ class WorktopRunner:
         with self._running(input, options):
             return Runner.run_streamed(self.prepared(starting_agent), input, **options)
 
-    def prepared(self, agent: Agent[T]) -> Agent[T]:
+    def prepared[T](self, agent: Agent[T]) -> Agent[T]:
         """The copy of `agent` that runs. Give it to `RunState.from_json` to resume a stored run."""
         return self._prepared(agent, {})
 
-    def _prepared(self, agent: Agent[T], copies: dict[int, Agent[Any]]) -> Agent[T]:
+    def _prepared[T](self, agent: Agent[T], copies: dict[int, Agent[Any]]) -> Agent[T]:
         if vars(agent).get("_worktop_runner") is self:
             return agent
         if id(agent) not in copies:  # handoffs may form a circle
@@ -111,7 +109,7 @@ class _FittingProvider(ModelProvider):
         await self._provider.aclose()
 
 
-def _fitting(model: T) -> T | FittingModel:
+def _fitting[T](model: T) -> T | FittingModel:
     """A model's name is left for the provider."""
     return FittingModel(model) if isinstance(model, Model) and not isinstance(model, FittingModel) else model
 

@@ -47,7 +47,7 @@ class WorktopCapability(AbstractCapability[Any]):
         """Last, wherever it is listed, so that it fits what the others have added."""
         return CapabilityOrdering(position="innermost")
 
-    async def for_run(self, ctx: RunContext[Any]) -> "WorktopCapability":
+    async def for_run(self, ctx: RunContext[Any]) -> WorktopCapability:
         return copy(self)
 
     def get_toolset(self) -> FunctionToolset[Any]:
