@@ -26,12 +26,12 @@ CACHE_BYTES = 32 * 2**20
 class Dialect[M](Protocol):
     """How one framework's messages are read and edited."""
 
-    def fields[M](self, message: M) -> Any:
+    def fields(self, message: M) -> Any:
         """All that `read` depends on. It is compared on every call, so it must be cheap."""
 
-    def read[M](self, message: M) -> Said: ...
+    def read(self, message: M) -> Said: ...
 
-    def edited[M](self, message: M | None, edit: Edit) -> M:
+    def edited(self, message: M | None, edit: Edit) -> M:
         """A copy of `message` with the edit made, or else a new message."""
 
 

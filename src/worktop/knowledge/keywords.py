@@ -80,7 +80,8 @@ class Keywords:
         return sorted(found.tolist())
 
     def scores(self, wanted: dict[str, float], counts: Sequence[dict[str, int]], lengths: Sequence[int]) -> Floats:
-        table = np.array([[held.get(term, 0) for term in wanted] for held in counts]).reshape(len(counts), len(wanted))
+        rows = [[held.get(term, 0) for term in wanted] for held in counts]
+        table = np.array(rows, float).reshape(len(counts), len(wanted))
         relative = np.array(lengths) * self.totals.passages / max(self.totals.length, 1)
         scores: Floats = strength(table, relative[:, None]) @ np.array(list(wanted.values()))
         return scores

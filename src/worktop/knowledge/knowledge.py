@@ -202,7 +202,7 @@ class Knowledge:
     def _cosines(self, vector: Floats, candidates: list[_Candidate]) -> Floats:
         digests = [candidate.passage.digest for candidate in candidates]
         stored = self._index.vectors(KNOWLEDGE, self._ranker.identity(), digests)
-        return np.array([np.frombuffer(stored[key], np.float32) @ vector if key in stored else 0 for key in digests])
+        return np.array([np.frombuffer(stored[key], np.float32) @ vector if key in stored else 0.0 for key in digests])
 
 
 def _stored(hit: Hit) -> tuple[Passage, list[str]]:

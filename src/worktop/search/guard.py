@@ -25,7 +25,7 @@ class Unavailable(WorktopError):
 class Results[T](list[T]):
     """What a search found, best first."""
 
-    def __init__[T](self, found: Iterable[T] = (), warnings: Iterable[str] = ()) -> None:
+    def __init__(self, found: Iterable[T] = (), warnings: Iterable[str] = ()) -> None:
         super().__init__(found)
         self.warnings = list(dict.fromkeys(warnings))
         """What the search had to do without, in sentences for the report."""

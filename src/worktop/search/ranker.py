@@ -104,7 +104,9 @@ class Ranker:
         if self._rerank and len(order) > 1:
             with falling_back(warnings, "the results were not reranked"):
                 head = order[:CANDIDATES]
-                judged = self._reranking.call(partial(self._judge, query, [well_formed(text(at)) for at in head]))
+                judged = self._reranking.call(
+                    partial(self._judge, query, [well_formed(text(at)) for at in head.tolist()])
+                )
                 order[:CANDIDATES] = head[np.argsort(-judged, kind="stable")]
         return list(zip(order[:limit].tolist(), places, strict=True))
 
@@ -146,5 +148,6 @@ class Vectors:
                 rows = self._rows = np.vstack([rows, *self._ranker.vectors(self._owner, texts[len(rows) :], deadline)])
             if len(rows) < len(texts):
                 raise Unavailable(f"The embedder has done {len(rows):,} of {len(texts):,} texts so far")
-            return rows @ wanted
+            cosines: Floats = rows @ wanted
+            return cosines
         return None
