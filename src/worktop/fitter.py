@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from worktop.bulk import in_bulk
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.framer import FitCall, Framer
@@ -89,7 +88,7 @@ class Fitter:
         read = _Read(system, history, self._framer.envelopes.read(call.wire, call.request, system, last), aliases)
 
         for _ in range(MAX_ATTEMPTS):
-            with log.lock, in_bulk(len(read.history.rest)):
+            with log.lock:
                 outcome = self._attempt(call, read, log)
                 if not aliases and outcome is log:  # the history may be a request that the winner fitted
                     read.history = reader.read(log.head)

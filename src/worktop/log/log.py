@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from worktop.bulk import in_bulk
 from worktop.log import records
 from worktop.log.journal import Journal
 from worktop.log.records import (
@@ -144,9 +143,8 @@ class Log:
         if cursor != self.cursor and cursor.length == len(bodies):  # all of it: it is new, or it lost records
             self._reset()
         try:
-            with in_bulk(len(bodies)):
-                for body in bodies:  # one at a time, since most of a record is a plan that the next replaces
-                    self.apply(records.decode(body), len(body))
+            for body in bodies:  # one at a time, since most of a record is a plan that the next replaces
+                self.apply(records.decode(body), len(body))
         except BaseException:
             self._reset()
             raise

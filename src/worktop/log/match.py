@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import compress, count, groupby
 from typing import Any, NamedTuple
 
-from worktop.bulk import in_bulk
 from worktop.errors import LimitExceeded
 from worktop.log.frozen import Frozen
 from worktop.log.log import Branch, Log
@@ -93,11 +92,10 @@ class Reader:
 
     def _from(self, start: int, known: Sequence[Entry], compared: int) -> list[Message]:
         """Of the first `compared` messages, those that were not copied are the same as those `known`."""
-        with in_bulk(len(self.items) - start):
-            return [
-                known[at].original if at < compared and at not in self._copies else self.copy(at)
-                for at in range(start, len(self.items))
-            ]
+        return [
+            known[at].original if at < compared and at not in self._copies else self.copy(at)
+            for at in range(start, len(self.items))
+        ]
 
 
 def _unfitted(wire: Wire, history: History, branch: Branch) -> History:

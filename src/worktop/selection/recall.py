@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from worktop import tracing
-from worktop.bulk import in_bulk
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
@@ -41,8 +40,7 @@ class _Searcher:
         known = common_prefix(self._entries, entries) if retractions is self._retractions else 0
         self._numbers[known:] = array("q", [entry.number for entry in entries[known:]])
         new = [entry for entry in entries[known:] if self._indexed.get(entry.number) is not entry.message]
-        with in_bulk(len(new)):
-            self._recall.add({entry.number: self._text(entry) for entry in new})
+        self._recall.add({entry.number: self._text(entry) for entry in new})
         self._indexed |= {entry.number: entry.message for entry in new}
         self._entries, self._retractions = entries, retractions
         return self._recall.search(query, self._numbers)

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from worktop.bulk import in_bulk
 from worktop.text import well_formed
-from worktop.window.lines import LONGEST, facts, segments, template, words
+from worktop.window.lines import facts, segments, template, words
 from worktop.window.unwrap import readable
 from worktop.wire import Message
 
@@ -64,9 +63,8 @@ def excerpt(
 
 
 def _ranked(text: str, asked: str) -> _Ranking:
-    with in_bulk(len(text) // LONGEST):
-        lines, parents = _lines(text)
-        ranking = _Ranking(len(lines), _by_worth(lines, asked), {}, {})
+    lines, parents = _lines(text)
+    ranking = _Ranking(len(lines), _by_worth(lines, asked), {}, {})
     at: int | None
     for at in ranking.order:
         while at is not None and at not in ranking.lines:
