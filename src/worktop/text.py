@@ -4,6 +4,7 @@ import re
 
 _BACKTICKS = re.compile(r"`{3,}")
 _HAN = re.compile(r"[\u3400-\u9fff]")
+_KANA_OR_HANGUL = re.compile(r"[\u3041-\u30fa\uac00-\ud7af]")
 _LETTER = re.compile(r"[A-Za-z]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -23,7 +24,18 @@ def clip(text: str, most: int) -> str:
 
 
 def is_chinese(text: str) -> bool:
-    return len(_HAN.findall(text)) * 5 > len(_LETTER.findall(text))
+    """Whether it is in simplified Chinese. Characters that Japanese or traditional Chinese shares prove nothing."""
+    han = "".join(_HAN.findall(text))
+    if len(han) * 5 <= len(_LETTER.findall(text)):
+        return False
+    simplified = _encodable(han, "gb2312")
+    shared = {*_encodable(simplified, "big5"), *_encodable(simplified, "shift_jis")}
+    foreign = len(han) - len(simplified) + len(_KANA_OR_HANGUL.findall(text))
+    return sum(character not in shared for character in simplified) > foreign
+
+
+def _encodable(text: str, encoding: str) -> str:
+    return text.encode(encoding, "ignore").decode(encoding)
 
 
 def well_formed(text: str) -> str:
