@@ -12,10 +12,10 @@ from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.framer import FitCall, Framer
 from worktop.log.decide import prior_of, record_of
-from worktop.log.envelope import Envelope, Part
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import History, Match, Reader, match
+from worktop.log.prefix import Blob, RequestPrefix
 from worktop.log.records import Added, CallRecord, Frame
 from worktop.report import report_of
 from worktop.selection.adding import due_after, due_at_once
@@ -45,7 +45,7 @@ class _Read:
 
     system: list[Any]
     history: History
-    envelope: Envelope
+    prefix: RequestPrefix
     aliases: list[bytes]
     """Empty when the caller named the session."""
 
@@ -56,9 +56,9 @@ class _Draft:
 
     call: FitCall
     """With any ready tools added to its request."""
-    catalogue: Part
+    catalogue: Blob
     """The tools of that request."""
-    envelope: Envelope
+    prefix: RequestPrefix
     """With only those that are shown."""
     frame: Frame
     scene: Scene
@@ -85,7 +85,7 @@ class Fitter:
         self._services.expect_call(call.key, call.workflow)
         log, history, aliases = self._logs.locate(call.key, reader)
         last = history.like.frame if history.like else None
-        read = _Read(system, history, self._framer.envelopes.read(call.wire, call.request, system, last), aliases)
+        read = _Read(system, history, self._framer.prefixes.read(call.wire, call.request, system, last), aliases)
 
         for _ in range(MAX_ATTEMPTS):
             with log.lock:
@@ -103,20 +103,20 @@ class Fitter:
         target = self._logs.home(log, found, read.aliases)
         if target is None:
             return log
-        added = due_at_once(call.add_tools, read.envelope.tools, found, self._settings.max_tools)
-        draft = self._draft(call, read.envelope, log, found, added)
+        added = due_at_once(call.add_tools, read.prefix.tools, found, self._settings.max_tools)
+        draft = self._draft(call, read.prefix, log, found, added)
         record = self._store(draft, log, target, found, read.aliases)
         if record is None:
             return target
         self._prepare_ahead(draft, target)
         return self._fitted(draft, read, target, record)
 
-    def _draft(self, given: FitCall, own: Envelope, log: Log, found: Match, added: tuple[str, ...]) -> _Draft:
+    def _draft(self, given: FitCall, own: RequestPrefix, log: Log, found: Match, added: tuple[str, ...]) -> _Draft:
         """Plan with the `added` ready tools. If the plan leaves out what others would reach, plan again with those."""
         call, offered = self._with_tools(given, own, added)
         remarks = list[str]()
         shown, frame, scene = self._framer.set_scene(call, offered, log, found, remarks)
-        frame.added = Added(added, own.tools.digest) if added else None
+        frame.added = Added(added, own.tools.hash) if added else None
         prior = prior_of(log, found, frame)
         selection = Selection(self._services, log, scene, prior, call.workflow)
         prior = prior._replace(outdated=prior.outdated or selection.withdrawn())
@@ -132,12 +132,14 @@ class Fitter:
         remarks += selection.remarks + left_out(call.notes, notes, decided.pieces)
         return _Draft(call, offered.tools, shown, frame, scene, selection, decided, list(dict.fromkeys(remarks)))
 
-    def _with_tools(self, call: FitCall, envelope: Envelope, names: tuple[str, ...]) -> tuple[FitCall, Envelope]:
+    def _with_tools(
+        self, call: FitCall, prefix: RequestPrefix, names: tuple[str, ...]
+    ) -> tuple[FitCall, RequestPrefix]:
         if not names:
-            return call, envelope
+            return call, prefix
         more = definitions(names, call.wire)
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
-        return call._replace(request=request), self._framer.envelopes.extended(envelope, more, (call.wire.api, names))
+        return call._replace(request=request), self._framer.prefixes.extended(prefix, more, (call.wire.api, names))
 
     def _store(self, draft: _Draft, log: Log, target: Log, found: Match, aliases: list[bytes]) -> CallRecord | None:
         """None if another worker wrote to `target` first."""
@@ -145,7 +147,7 @@ class Fitter:
         for entry in new.values():
             draft.scene.tokens(entry)  # the count is stored with the message
         record = record_of(log, target, found, draft.frame, draft.plan)
-        record.blobs, record.remarks = draft.envelope.blobs(target.blobs), draft.remarks
+        record.blobs, record.remarks = draft.prefix.blobs(target.blobs), draft.remarks
         return record if self._logs.append(target, record, new, aliases) else None
 
     def _prepare_ahead(self, draft: _Draft, log: Log) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from worktop import tokens
 from worktop.cache import Cache
 from worktop.log.calibrations import Calibrations
-from worktop.log.envelope import Envelope, Envelopes
 from worktop.log.log import Log
 from worktop.log.match import Match
+from worktop.log.prefix import PrefixCache, RequestPrefix
 from worktop.log.records import Choice, Frame
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
@@ -46,7 +46,7 @@ class Framer:
     def __init__(self, services: Services) -> None:
         self._services, self._settings = services, services.settings
         self._counters = Cache[tuple[str, str], tokens.Counter](64)
-        self.envelopes = Envelopes(services.settings.cache_mb * 2**20 // 4)
+        self.prefixes = PrefixCache(services.settings.cache_mb * 2**20 // 4)
         self.calibrations = Calibrations()
 
     def counter(self, model: str, wire: Wire) -> tokens.Counter:
@@ -57,8 +57,8 @@ class Framer:
         return counter
 
     def set_scene(
-        self, call: FitCall, envelope: Envelope, log: Log, found: Match, remarks: list[str]
-    ) -> tuple[Envelope, Frame, Scene]:
+        self, call: FitCall, prefix: RequestPrefix, log: Log, found: Match, remarks: list[str]
+    ) -> tuple[RequestPrefix, Frame, Scene]:
         """The budget, the tools to show, and the room that they leave."""
         settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
         model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
@@ -66,8 +66,8 @@ class Framer:
         counted_by = sys.intern(f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip())
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
-        system, tools = envelope.system_tokens(wire, counter, counted_by), envelope.tools_tokens(counter, counted_by)
-        toolbox = Toolbox.of(envelope.tools)
+        system, tools = prefix.system_tokens(wire, counter, counted_by), prefix.tools_tokens(counter, counted_by)
+        toolbox = Toolbox.of(prefix.tools)
         reader = "recall" if "recall" in toolbox.ready else None
         room = allowed.limit - system
         scene = Scene(found.entries, wire, model, counter, counted_by, settings, room, 0, found.time, log.pins, reader)
@@ -76,10 +76,10 @@ class Framer:
             scene.counted = found.shared, found.base.tokens
 
         choice = None
-        if names := self._choose_tools(call, envelope, toolbox, scene, tools, found, remarks):
-            choice = Choice(names, envelope.tools.digest, len(toolbox.places), tools)
-            envelope = self.envelopes.narrowed(envelope, toolbox.shown(names), last)
-            tools = envelope.tools_tokens(counter, counted_by)
+        if names := self._choose_tools(call, prefix, toolbox, scene, tools, found, remarks):
+            choice = Choice(names, prefix.tools.hash, len(toolbox.places), tools)
+            prefix = self.prefixes.narrowed(prefix, toolbox.shown(names), last)
+            tools = prefix.tools_tokens(counter, counted_by)
         scene.room, scene.fixed_tokens = allowed.room(system, tools), system + tools
 
         alternate = settings.alternate_roles
@@ -89,9 +89,9 @@ class Framer:
             api=wire.api,
             model=call.model,
             counted_by=counted_by,
-            system=envelope.system.digest,
-            tools=envelope.tools.digest,
-            options=envelope.options.digest,
+            system=prefix.system.hash,
+            tools=prefix.tools.hash,
+            options=prefix.options.hash,
             system_tokens=system,
             tools_tokens=tools,
             window=allowed.window,
@@ -102,12 +102,12 @@ class Framer:
             markers=settings.cache_markers and model.cache_marker in wire.cache_markers,
             choice=choice,
         )
-        return envelope, frame, scene
+        return prefix, frame, scene
 
     def _choose_tools(
         self,
         call: FitCall,
-        envelope: Envelope,
+        prefix: RequestPrefix,
         toolbox: Toolbox,
         scene: Scene,
         all_tokens: int,
@@ -122,7 +122,7 @@ class Framer:
             return []
 
         def fits(names: list[str]) -> bool:
-            shown = self.envelopes.narrowed(envelope, toolbox.shown(names), last)
+            shown = self.prefixes.narrowed(prefix, toolbox.shown(names), last)
             return shown.tools_tokens(scene.counter, scene.counter_name) <= (most if limit else share)
 
         return toolbox.choose(

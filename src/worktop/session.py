@@ -228,9 +228,9 @@ class Session:
             return self._entry(log, number, result), result
         digest = None
         if log.head and message is not None:
-            digest = Message.copy_of(WIRES[log.head.frame.api], message, "message").digest
+            digest = Message.copy_of(WIRES[log.head.frame.api], message, "message").hash
         for entry in (*reversed(self._entries(log)), *reversed(log.entries.values())):
-            if entry.original.digest == digest:
+            if entry.original.hash == digest:
                 return entry, None
             for index, answer in enumerate(entry.view.results):
                 if answer.call_id == call_id:

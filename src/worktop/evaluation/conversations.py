@@ -59,7 +59,7 @@ def read_conversations(path: Path, *, api: str | None = None, model: str | None 
             system, items = wire.split(body)
             reader = Reader(wire, items, len(system))
             history = [reader.copy(at) for at in range(len(items))]
-        starts = list(accumulate(history, lambda before, one: hash((before, one.digest)), initial=hash(wire.api)))
+        starts = list(accumulate(history, lambda before, one: hash((before, one.hash)), initial=hash(wire.api)))
         known = next((length for length in range(len(history), 0, -1) if starts[length] in by_history), 0)
         if not known:
             conversations.append(Conversation(source, wire))

@@ -11,7 +11,7 @@ from worktop.lint.finding import RULES, Finding
 from worktop.lint.prompts import check_prefix, check_prompt
 from worktop.lint.secrets import check_secrets
 from worktop.lint.tools import check_tools, described
-from worktop.log.envelope import Envelopes
+from worktop.log.prefix import PrefixCache
 from worktop.settings import Settings, load_settings
 from worktop.wire import Message, content, wire_for
 from worktop.wire.base import OUTPUT_LIMITS
@@ -26,12 +26,12 @@ def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settin
     """`settings` are those that the request will be fitted with. Default: from the environment and `worktop.toml`."""
     wire, settings = wire_for(request, api), settings or load_settings({})
     system, history = wire.split(request)
-    envelope = Envelopes(0).read(wire, request, system, None)  # checks and copies the prompt and the tools
+    prefix = PrefixCache(0).read(wire, request, system, None)  # checks and copies the prompt and the tools
     model = str(request.get("model") or "")
     window, counter = settings.window or tokens.model_facts(model).window, tokens.Counter(model, wire.api)
-    system, field = envelope.system.value
+    system, field = prefix.system.value
     prompt = "\n".join(filter(None, [content.read(field, "system")[0], *(wire.view(one).text for one in system)]))
-    tools = described(envelope.tools.value)
+    tools = described(prefix.tools.value)
 
     findings = [
         *check_prompt(prompt, counter.message(wire.user_message(prompt)), window),

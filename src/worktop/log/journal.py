@@ -36,13 +36,13 @@ class Journal:
     @classmethod
     def after(cls, entries: Sequence[Entry], api: str) -> Journal:
         """An agent may take over a session that `fit` began."""
-        return cls(api, list(entries), Counter(entry.original.digest for entry in entries))
+        return cls(api, list(entries), Counter(entry.original.hash for entry in entries))
 
     def apply(self, record: RunRecord, added: Sequence[Entry]) -> None:
         self.holder, self.until = record.holder, record.until
         if added:
             self.entries += added
-            self.occurrences.update(entry.original.digest for entry in added)
+            self.occurrences.update(entry.original.hash for entry in added)
             self.finished, self.approvals = {}, b"[]"
         for change in record.state:
             change_state(self.state, change)

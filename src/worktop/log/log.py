@@ -60,7 +60,7 @@ class Branch:
 
     def until(self, length: int, id: int) -> Branch:
         entries = self.entries[:length]
-        occurrences = Counter([entry.original.digest for entry in entries])
+        occurrences = Counter([entry.original.hash for entry in entries])
         tokens = sum([entry.tokens for entry in entries])
         return Branch(
             id,
@@ -120,7 +120,7 @@ class Log:
         entries, number = [], self.last_number
         said: dict[bytes, int] = {}
         for message in messages:
-            digest = message.digest
+            digest = message.hash
             nth = said.get(digest) or before.get(digest, 0)
             said[digest] = nth + 1
             if nth == 0 and digest in self._firsts:
@@ -136,7 +136,7 @@ class Log:
         """How a record holds an entry: whole the first time, and then by its number."""
         if entry.number in self.entries:
             return entry.number
-        return NewMessage(entry.number, entry.original.digest, entry.tokens, encode(entry.original.raw))
+        return NewMessage(entry.number, entry.original.hash, entry.tokens, encode(entry.original.raw))
 
     def catch_up(self, cursor: Cursor, bodies: Sequence[bytes]) -> None:
         """Apply what a store's `read` returned."""
@@ -200,7 +200,7 @@ class Log:
             message = entry.original
             branch.entries.append(entry)
             branch.seen.append(message.raw)
-            branch.occurrences[message.digest] = branch.occurrences.get(message.digest, 0) + 1  # `+=` is far slower
+            branch.occurrences[message.hash] = branch.occurrences.get(message.hash, 0) + 1  # `+=` is far slower
             branch.tokens += entry.tokens
         branch.pieces = branch.pieces[: record.reused]  # a copy: others may hold the last plan
         branch.pieces += record.pieces
@@ -259,6 +259,6 @@ def _retract(entry: Entry, record: RetractionRecord) -> None:
             no_attachments=True,
         )
     (raw,) = entry.message.wire.apply(entry.message.raw, form)
-    entry.message, entry.counted_by = Message(entry.message.wire, raw, entry.original.digest), ""
+    entry.message, entry.counted_by = Message(entry.message.wire, raw, entry.original.hash), ""
     part = {record.result}
     entry.retracted = entry.retracted - part if record.correction else entry.retracted | part

@@ -70,7 +70,7 @@ class Logs:
             self._keep(log)
             if aliases and (branch := log.head):
                 for at in range(max(len(branch.entries) - 2, 0), len(branch.entries)):
-                    hint = (log.key.tenant, log.key.user, at, branch.entries[at].original.digest)
+                    hint = (log.key.tenant, log.key.user, at, branch.entries[at].original.hash)
                     self._hints.put(hint, (log.key.session, branch.id))
             return True
 
@@ -124,7 +124,7 @@ class Logs:
     def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
         """A branch that the history probably follows. A wrong guess costs only time."""
         for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_REACH, 0) - 1, -1):
-            hint = self._hints.get((tenant, user, at, reader.copy(at).digest))
+            hint = self._hints.get((tenant, user, at, reader.copy(at).hash))
             if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
                 return log.branches.get(hint[1])
         return None

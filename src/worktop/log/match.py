@@ -51,7 +51,7 @@ class History(NamedTuple):
 
     def digests(self) -> list[bytes]:
         known = self.like.entries[: self.shared] if self.like else []
-        return [entry.original.digest for entry in known] + [message.digest for message in self.rest]
+        return [entry.original.hash for entry in known] + [message.hash for message in self.rest]
 
 
 class Reader:
@@ -79,7 +79,7 @@ class Reader:
             return History(self._given, None, 0, self._from(0, (), 0))
         shared = compared = min(len(like.seen), len(self.items))  # without a session, a rival may be adding to `like`
         for at in differences(self._given, like.seen):
-            if self.copy(at).digest != like.entries[at].original.digest:
+            if self.copy(at).hash != like.entries[at].original.hash:
                 shared = min(shared, at)
             else:
                 like.seen[at] = self.copy(at).raw
@@ -123,7 +123,7 @@ def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
 
 def _repeats(history: History, sent: list[Json], start: int) -> bool:
     return start + len(sent) <= len(history.given) and all(
-        identity(message) == history.message(at).digest for at, message in enumerate(sent, start)
+        identity(message) == history.message(at).hash for at, message in enumerate(sent, start)
     )
 
 

@@ -144,7 +144,7 @@ def _after_reply(before: bytes, views: Sequence[View]) -> bytes:
 
 
 def _after_message(before: bytes, message: Message) -> bytes:
-    return before if message.view.role == "system" else _digest(before, message.digest.hex())
+    return before if message.view.role == "system" else _digest(before, message.hash.hex())
 
 
 def _parsed(arguments: str) -> Any:

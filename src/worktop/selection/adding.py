@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from worktop.log.envelope import Part
 from worktop.log.match import Match
+from worktop.log.prefix import Blob
 from worktop.log.records import Frame
 from worktop.selection.recall_note import is_partial
 from worktop.selection.tools import SHOWN_BESIDE_FIND_TOOLS, Toolbox
@@ -14,7 +14,7 @@ from worktop.wire import tool_name
 ADDABLE = ("recall", "find_tools")
 
 
-def due_at_once(allowed: Collection[str], tools: Part, found: Match, max_tools: int | None) -> tuple[str, ...]:
+def due_at_once(allowed: Collection[str], tools: Blob, found: Match, max_tools: int | None) -> tuple[str, ...]:
     """Those that the last call had, since taking one away would cost the cache again, and any that the tools need."""
     if not allowed:
         return ()
@@ -30,7 +30,7 @@ def _goes_on(entries: Sequence[Entry], before: Sequence[Entry]) -> bool:
 
 
 def due_after(
-    allowed: Collection[str], tools: Part, added: Sequence[str], frame: Frame, pieces: Sequence[Piece]
+    allowed: Collection[str], tools: Blob, added: Sequence[str], frame: Frame, pieces: Sequence[Piece]
 ) -> tuple[str, ...]:
     """`added`, and those that would reach what a plan leaves out."""
     if not allowed:
@@ -39,6 +39,6 @@ def due_after(
     return _free(allowed, tools, wanted + (["recall"] if "recall" not in added and is_partial(pieces) else []))
 
 
-def _free(allowed: Collection[str], tools: Part, wanted: Sequence[str]) -> tuple[str, ...]:
+def _free(allowed: Collection[str], tools: Blob, wanted: Sequence[str]) -> tuple[str, ...]:
     taken = tools.derived("names", lambda: set(map(tool_name, tools.value)))
     return tuple(name for name in ADDABLE if name in wanted and name in allowed and name not in taken)

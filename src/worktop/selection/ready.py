@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from worktop.errors import InvalidInput, NotFound
-from worktop.log.envelope import Part
 from worktop.log.logs import Logs
+from worktop.log.prefix import Blob
 from worktop.selection.recall import quoted, search
 from worktop.selection.services import Services
 from worktop.selection.tools import FIND_TOOLS, RECALL, Toolbox
@@ -55,7 +55,7 @@ class Answerer:
     epoch: str
     session: Session
     entries: Sequence[Entry]
-    tools: Part
+    tools: Blob
     workflow: str | None
     room: int
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from worktop.log.envelope import Part
+from worktop.log.prefix import Blob
 from worktop.selection.questions import awaits_answer
 from worktop.selection.services import Services
 from worktop.window.history import Entry, exchanges, latest_request, pair
@@ -70,7 +70,7 @@ class Toolbox:
                 self.places[name] = at
 
     @classmethod
-    def of(cls, tools: Part) -> Toolbox:
+    def of(cls, tools: Blob) -> Toolbox:
         return tools.derived("toolbox", lambda: cls(tools.value))
 
     def shown(self, names: Sequence[str]) -> list[int]:

@@ -82,7 +82,7 @@ class Shaper:
         self._unread.clear()
 
     def _own_form(self, entry: Entry, verbatim: bool) -> Form:
-        view, form = entry.view, Form(why=["mended"] if entry.view.untidy else [])
+        view, form = entry.view, Form(why=["mended"] if entry.view.invalid else [])
         if (text := well_formed(view.text)) != view.text:
             form.text, form.why = text, ["mended"]
         for index, call in enumerate(view.calls):

@@ -26,7 +26,7 @@ def seal(entries: Iterable[Entry]) -> bytes:
 
 
 def _identities(entries: Iterable[Entry]) -> bytes:
-    return b"".join([e.original.digest + (b"" if e.message is e.original else encode(e.message.raw)) for e in entries])
+    return b"".join([e.original.hash + (b"" if e.message is e.original else encode(e.message.raw)) for e in entries])
 
 
 def standing(summaries: Iterable[Summary], entries: Sequence[Entry], stop: int) -> list[Summary]:

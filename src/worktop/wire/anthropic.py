@@ -54,7 +54,7 @@ class Anthropic(Wire):
             anchored=any(kind in ANCHORS for kind in kinds),
             awaits_server=any(b.get("type") == "server_tool_use" and b.get("id") not in answered for b in blocks),
             resumes=role == "assistant" and any(id and id not in called for id in answered),
-            untidy=_tidy(blocks, role) != blocks,
+            invalid=_tidy(blocks, role) != blocks,
         )
 
     def _edit(self, message: Json, form: Form) -> Json | None:

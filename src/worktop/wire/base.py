@@ -65,8 +65,8 @@ class View(msgspec.Struct, frozen=True, gc=False):
     """A tool on the provider's side is still running, and no text may follow until it ends."""
     resumes: bool = False
     """Holds the result of such a tool, which an earlier reply called."""
-    untidy: bool = False
-    """The provider would refuse it as it is. Applying any form mends it."""
+    invalid: bool = False
+    """The provider would refuse it as it is. Applying any form repairs it."""
 
     @property
     def all_text(self) -> str:

@@ -25,7 +25,7 @@ class Message(msgspec.Struct, eq=False, gc=False):
 
     wire: Wire
     raw: Json
-    digest: bytes
+    hash: bytes
     _view: View | None = None
     _derived: dict[object, Any] = {}
 

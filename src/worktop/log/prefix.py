@@ -1,4 +1,4 @@
-"""The parts of a request around its history: system prompt, tools and options. Each is copied and counted once."""
+"""What a request holds ahead of its history: system prompt, tools and options. Each is copied and counted once."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,18 +19,18 @@ OPTIONS = (
     *("response_format", "text", "output_config", "output_format"),
 )
 SECRET_TOOL_FIELDS = ("authorization", "headers")  # of a remote MCP server
-MOST_DERIVED = 64  # values kept with one part
-PART_OVERHEAD = 200  # bytes
+MOST_DERIVED = 64  # values kept with one blob
+BLOB_OVERHEAD = 200  # bytes
 
 
 @dataclass(slots=True, eq=False)
-class Part:
+class Blob:
     value: Any
-    digest: bytes
+    hash: bytes
     _derived: dict[object, Any] = field(default_factory=dict)
 
     def derived[T](self, key: object, compute: Callable[[], T]) -> T:
-        """Something that follows from this part alone, computed once."""
+        """Something that follows from this blob alone, computed once."""
         value: T | None = self._derived.get(key)
         if value is None:
             if len(self._derived) > MOST_DERIVED:
@@ -39,18 +39,18 @@ class Part:
         return value
 
 
-class Envelope(NamedTuple):
-    system: Part
+class RequestPrefix(NamedTuple):
+    system: Blob
     """The leading system messages, and the format's own field for a system prompt."""
-    tools: Part
-    options: Part
+    tools: Blob
+    options: Blob
 
     def system_tokens(self, wire: Wire, counter: Counter, counted_by: str) -> int:
         """With the request's overhead and output schema."""
         messages, prompt = self.system.value
         request = self.options.value | {wire.system_field or "system": prompt, "tools": self.tools.value}
         return self.system.derived(
-            (counted_by, self.options.digest, bool(self.tools.value)),
+            (counted_by, self.options.hash, bool(self.tools.value)),
             lambda: counter.frame(request) + sum(map(counter.message, messages)),
         )
 
@@ -58,22 +58,22 @@ class Envelope(NamedTuple):
         return self.tools.derived(counted_by, lambda: counter.tools(self.tools.value))
 
     def blobs(self, known: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-        """The parts that a session has yet to store."""
+        """The blobs that a session has yet to store."""
         return {
-            part.digest: encode([_without_secrets(tool) for tool in part.value] if part is self.tools else part.value)
-            for part in self
-            if part.digest not in known
+            blob.hash: encode([_without_secrets(tool) for tool in blob.value] if blob is self.tools else blob.value)
+            for blob in self
+            if blob.hash not in known
         }
 
 
-class Envelopes:
-    """Shares parts between sessions, most of which have the same system prompt and tools."""
+class PrefixCache:
+    """Shares blobs between sessions, most of which have the same system prompt and tools."""
 
     def __init__(self, capacity: int) -> None:
-        self._parts = Cache[bytes, Part](capacity)
+        self._blobs = Cache[bytes, Blob](capacity)
         self._latest: dict[str, bytes] = {}
 
-    def read(self, wire: Wire, request: Mapping[str, Any], system: list[Any], last: Frame | None) -> Envelope:
+    def read(self, wire: Wire, request: Mapping[str, Any], system: list[Any], last: Frame | None) -> RequestPrefix:
         prompt = (request.get(wire.system_field) if wire.system_field else None) or None
         options = {
             name: request[name] for name in OPTIONS if isinstance(request.get(name), str | float | int | dict | list)
@@ -86,34 +86,34 @@ class Envelopes:
 
         offered = (last.choice.catalogue if last.choice else last.tools) if last else None
         offered = last.added.given if last and last.added else offered
-        return Envelope(
-            self._part("system", [system, prompt], last.system if last else None, check_system),
-            self._part("tools", request.get("tools") or [], offered, _check_tools),
-            self._part("options", options, last.options if last else None, lambda value: None),
+        return RequestPrefix(
+            self._blob("system", [system, prompt], last.system if last else None, check_system),
+            self._blob("tools", request.get("tools") or [], offered, _check_tools),
+            self._blob("options", options, last.options if last else None, lambda value: None),
         )
 
-    def narrowed(self, envelope: Envelope, places: Sequence[int], last: Frame | None) -> Envelope:
+    def narrowed(self, prefix: RequestPrefix, places: Sequence[int], last: Frame | None) -> RequestPrefix:
         """With only the tools at `places`."""
-        tools = [envelope.tools.value[at] for at in places]
-        return envelope._replace(tools=self._part("chosen tools", tools, last.tools if last else None, _check_tools))
+        tools = [prefix.tools.value[at] for at in places]
+        return prefix._replace(tools=self._blob("chosen tools", tools, last.tools if last else None, _check_tools))
 
-    def extended(self, envelope: Envelope, more: Sequence[Any], key: object) -> Envelope:
+    def extended(self, prefix: RequestPrefix, more: Sequence[Any], key: object) -> RequestPrefix:
         """With more tools, which `key` stands for."""
-        given = envelope.tools
-        tools = given.derived(key, lambda: self._part("extended tools", [*given.value, *more], None, _check_tools))
-        return envelope._replace(tools=tools)
+        given = prefix.tools
+        tools = given.derived(key, lambda: self._blob("extended tools", [*given.value, *more], None, _check_tools))
+        return prefix._replace(tools=tools)
 
-    def _part(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Part:
-        for digest in (last, self._latest.get(name)):
-            if digest and (part := self._parts.get(digest)) and part.value == value:
-                return part
+    def _blob(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Blob:
+        for key in (last, self._latest.get(name)):
+            if key and (blob := self._blobs.get(key)) and blob.value == value:
+                return blob
         copy = plain_copy(value, name)
         check(copy)
-        digest = self._latest[name] = identity(copy)
-        part = self._parts.get(digest) or Part(copy, digest)
-        part.value = copy  # the latest spelling is the likeliest to come again
-        self._parts.put(digest, part, len(encode(copy)) + PART_OVERHEAD)
-        return part
+        key = self._latest[name] = identity(copy)
+        blob = self._blobs.get(key) or Blob(copy, key)
+        blob.value = copy  # the latest spelling is the likeliest to come again
+        self._blobs.put(key, blob, len(encode(copy)) + BLOB_OVERHEAD)
+        return blob
 
 
 def _check_tools(tools: Any) -> None:
