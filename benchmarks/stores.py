@@ -48,7 +48,7 @@ def warm(
             if length > WARM_HISTORY // 2:
                 trips.append(relay.round_trips)
                 sizes.append(relay.bytes)
-    print_figure(f"{name}: most round trips", max(trips), "", most=2)
+    print_figure(f"{name}: most round trips", max(trips), "")
     print_figure("  mean round trips", sum(trips) / len(trips), "")
     print_figure("  median bytes, both ways", median(sizes), "B")
 

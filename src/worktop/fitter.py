@@ -82,7 +82,6 @@ class Fitter:
     def fit(self, call: FitCall) -> Fitted:
         system, items = call.wire.split(call.request)
         reader = Reader(call.wire, items, len(system))
-        self._services.expect_call(call.key, call.workflow)
         log, history, aliases = self._logs.locate(call.key, reader)
         last = history.like.frame if history.like else None
         read = _Read(system, history, self._framer.prefixes.read(call.wire, call.request, system, last), aliases)

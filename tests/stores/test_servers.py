@@ -50,12 +50,12 @@ def test_a_warm_call_makes_few_round_trips_and_moves_what_is_new(server, workers
             relay.round_trips = relay.bytes = 0
             fitted = engine.fit(talk.reply("Yes").user(f"Turn {turn}").request(), session=session, user="ann")
         assert ("By the window" in str(fitted.request)) == bool(engine.index)
-        assert relay.round_trips == 1 + (bool(engine.index) or session is None)
-        assert relay.bytes < 2_000
+        assert relay.round_trips == 1 + bool(engine.index) + (session is None)
+        assert relay.bytes < 2_000 + 5_000 * bool(engine.index)  # the memories are read on every call
 
 
 @pytest.mark.parametrize("count", [1, 2], ids=["new words", "after another worker"])
-def test_the_read_of_the_index_shares_a_round_trip(postgres, workers, count):
+def test_a_search_of_the_documents_takes_three_round_trips(postgres, workers, count):
     with Relay(postgres.port) as relay:
         url, talk = relay.before(postgres.new_url()), Conversation().user("Hello")
         engines = [workers(url) for _ in range(count)]
@@ -64,11 +64,11 @@ def test_the_read_of_the_index_shares_a_round_trip(postgres, workers, count):
             engine, relay.round_trips = engines[turn % count], 0
             asked = f"A refund for parcel{turn}?" if count == 1 else "A refund?"
             fitted = engine.fit(talk.reply("Yes").user(asked).request(), session="s", user="ann")
-        assert (relay.round_trips, fitted.report.citations) == (2, {1: "refunds"})
+        assert (relay.round_trips, fitted.report.citations) == (3, {1: "refunds"})
 
 
 @pytest.mark.parametrize("session", ["s", None])
-def test_a_read_that_was_sent_ahead_misses_no_change(postgres, workers, session):
+def test_a_call_misses_no_change_by_another_worker(postgres, workers, session):
     url, talk = postgres.new_url(), Conversation().user("Hello")
     engine, other = workers(url), workers(url)
 
@@ -85,7 +85,7 @@ def test_a_read_that_was_sent_ahead_misses_no_change(postgres, workers, session)
     assert shown() == ["nine"]
 
 
-def test_an_expired_sessions_memory_is_not_shown_by_a_read_that_was_sent_ahead(postgres, workers):
+def test_an_expired_sessions_memory_is_not_shown(postgres, workers):
     now = [time.time()]
     engine = workers(postgres.new_url(), expire_after="1h", clock=lambda: now[0])
     engine.memory.of("ann", session="s").remember("seat", "By the window", scope="session", standing=True)

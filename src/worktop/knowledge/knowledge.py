@@ -116,11 +116,6 @@ class Knowledge:
         strong = [hit for hit in hits if self._retriever or hit.score >= max(RELEVANT, _WEAKEST * hits[0].score)]
         return Results(strong, hits.warnings)
 
-    def read_words(self, query: str, recent: Sequence[str]) -> None:
-        """Make a search's first read early, on the guess that the documents have not changed since the last search."""
-        if self._keywords:
-            self._keywords.weights(from_turns(clipped(query), recent))
-
     def stale(self, references: Collection[str], seen: Glance | None = None) -> set[str]:
         """Those `Hit.reference`s whose document has since expired, been replaced or been removed. One read at most."""
         shown = {reference: reference.split("|", 2) for reference in references}

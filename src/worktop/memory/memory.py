@@ -65,12 +65,9 @@ class Memories:
         self.default_scope: Scope = "user" if user else "session"
         self._seen: dict[Place, bytes | None] = {}
 
-    def places(self) -> Sequence[Place]:
-        return list(self._places.values())
-
     def glance(self, documents: Sequence[str]) -> Glance:
         """For one call of `fit`: read all the shelves at once, and from now on answer as they stood."""
-        places = self.places()
+        places = list(self._places.values())
         seen = self._index.glance(documents, places)
         self._seen = dict(zip(places, seen.shelves, strict=True))
         return seen

@@ -106,8 +106,6 @@ class Selection:
         """The call's one read of the index, unless it goes on to search the documents."""
         if self._services.index is None:
             return None
-        if self._spoke and self._services.reads_ahead:
-            self._services.knowledge.read_words(self._query, self._recent)
         return self._memories.glance(self._services.knowledge.documents(self._shown["passage"]))
 
     @cached_property

@@ -9,7 +9,7 @@ from worktop.errors import SettingsError
 from worktop.log.logs import UNNAMED
 from worktop.settings import Settings, Task
 from worktop.stores import Key
-from worktop.stores.index import Index, ReadsAhead
+from worktop.stores.index import Index
 
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
@@ -35,7 +35,6 @@ class Services:
             raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
         self.settings, self.index, self.retriever = settings, index, retriever
         self._clock, self._assistant = clock, assistant
-        self.reads_ahead = index if isinstance(index, ReadsAhead) else None
         # An empty name turns off the settings' own.
         self._models = (
             (settings.embedder if embedder is None else embedder) or None,
@@ -80,10 +79,6 @@ class Services:
     def memories(self, key: Key, workflow: str | None = None) -> Memories:
         session = None if key.session.startswith(UNNAMED) else key.session
         return self.memory.of(key.user, session=session, workflow=workflow, tenant=key.tenant)
-
-    def expect_call(self, key: Key, workflow: str | None) -> None:
-        if self.reads_ahead:
-            self.reads_ahead.expect_glance(self.memories(key, workflow).places())
 
     def forget(self, key: Key, message: int | None) -> None:
         """Erase what was derived from one message of a session, or from all of it."""

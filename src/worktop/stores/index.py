@@ -1,7 +1,7 @@
 """What a backend provides to hold knowledge, memory and vectors. It keeps and finds rows; it never ranks or decides."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 KNOWLEDGE = "knowledge"
 """The owner of the passages' vectors."""
@@ -104,11 +104,3 @@ class Index(Protocol):
         """Everything, for a copy: documents before their vectors."""
 
     def close(self) -> None: ...
-
-
-@runtime_checkable
-class ReadsAhead(Protocol):
-    """An index that can send a call's glance along with an earlier read, which saves a round trip."""
-
-    def expect_glance(self, shelves: Sequence[tuple[str, str]]) -> None:
-        """This thread will soon glance at these shelves."""

@@ -5,7 +5,6 @@ import selectors
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import psycopg
@@ -40,19 +39,6 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             raise TimeoutError(f"no reply within {self.patience} s") from None
 
 
-@dataclass(slots=True)
-class Rider:
-    """A read that can wait to share another statement's round trip."""
-
-    sql: str
-    values: Sequence[Any]
-    rows: list[tuple[Any, ...]] | None = None
-
-
-class _OfThread(threading.local):
-    rider: Rider | None = None
-
-
 class Postgres:
     """Connects on demand. psycopg's pool would make callers wait out an outage, and then its own back-off."""
 
@@ -63,8 +49,6 @@ class Postgres:
         except psycopg.Error, ValueError:
             raise self.address.malformed from None
         self._pending: dict[str, Migrations] = {}
-        self.thread = _OfThread()
-        """Its `rider` goes with that thread's next query."""
         self._start()
 
     def _start(self) -> None:
@@ -75,13 +59,7 @@ class Postgres:
     def query(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[tuple[Any, ...]]:
         """One statement, committed, in one round trip."""
         with self.connection() as db:
-            if (rider := self.thread.rider) and rider.rows is None:
-                with db.pipeline():
-                    ahead = db.execute(rider.sql, rider.values, binary=True)
-                    cursor = db.execute(sql, values, binary=True)
-                rider.rows = ahead.fetchall()
-            else:
-                cursor = db.execute(sql, values, binary=True)
+            cursor = db.execute(sql, values, binary=True)
             return cursor.fetchall() if cursor.description else []
 
     @contextmanager

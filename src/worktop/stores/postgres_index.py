@@ -2,15 +2,13 @@
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import blake2b, sha256
-from typing import Any
+from hashlib import blake2b
 
 from psycopg import errors, sql
 
-from worktop.cache import Cache
 from worktop.errors import StoreError
 from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
-from worktop.stores.postgres import Connection, Postgres, Rider, lock_schema
+from worktop.stores.postgres import Connection, Postgres, lock_schema
 from worktop.stores.remote import REPLY_SECONDS
 
 MIGRATIONS = [
@@ -36,58 +34,28 @@ _NEXT_REVISION = "UPDATE worktop_totals SET revision = revision + 1"  # its lock
 _GLANCE = """SELECT revision, passages, length,
     ARRAY(SELECT stamp FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, place)
         LEFT JOIN worktop_documents USING (name) ORDER BY place),
-    ARRAY(SELECT CASE WHEN sha256(body) = held THEN '' ELSE body END
-        FROM unnest(%s::text[], %s::text[], %b::bytea[]) WITH ORDINALITY AS wanted (owner, name, held, place)
+    ARRAY(SELECT body FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS wanted (owner, name, place)
         LEFT JOIN worktop_shelves USING (owner, name) ORDER BY place)
     FROM worktop_totals"""
-_SHELF_BYTES, _STAMPS = 8 * 2**20, 4096
 _MOST_INDEXED_DIMENSIONS, _WIDEST_SEARCH = 2_000, 1_000  # pgvector's limits
 
 
 class PostgresIndex:
-    """See `Index` and `ReadsAhead` for what each method promises."""
+    """See `Index` for what each method promises."""
 
     def __init__(self, database: Postgres) -> None:
         self._database, self._query = database, database.query
         self._searchable: set[tuple[str, int]] = set()
-        self._shelves = Cache[tuple[str, str], bytes](_SHELF_BYTES)
-        self._stamps = Cache[tuple[int, str], str](_STAMPS)  # by revision and name
         database.migrate("index", MIGRATIONS)
 
     def totals(self) -> Totals:
         return Totals(*self._query("SELECT revision, passages, length FROM worktop_totals")[0])
 
-    def expect_glance(self, shelves: Sequence[tuple[str, str]]) -> None:
-        self._database.thread.rider = Rider(_GLANCE, _glance_values([], shelves, self._held(shelves)))
-
     def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
-        held = self._held(shelves)
-        row = self._read_ahead(documents, shelves, held)
-        *counts, stamps, sent = row or self._query(_GLANCE, _glance_values(documents, shelves, held))[0]
-        totals = Totals(*counts)
+        owners, names = [owner for owner, _ in shelves], [name for _, name in shelves]
+        ((*totals, stamps, bodies),) = self._query(_GLANCE, ([name.encode() for name in documents], owners, names))
         found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
-        for name, stamp in found.items():
-            self._stamps.put((totals.revision, name), stamp)
-        bodies = [old if new == b"" else new for old, new in zip(held, sent, strict=True)]
-        for place, body in zip(shelves, bodies, strict=True):
-            self._shelves.put(place, body or b"", len(body or b"") + 500)
-        return Glance(totals, found, bodies)
-
-    def _read_ahead(
-        self, documents: Sequence[str], shelves: Sequence[tuple[str, str]], held: list[bytes]
-    ) -> tuple[Any, ...] | None:
-        """The row that this thread's rider got, if it will do. A rider names no documents, so their stamps must be
-        known already for the revision that it saw."""
-        rider, self._database.thread.rider = self._database.thread.rider, None
-        if not rider or not rider.rows or rider.values != _glance_values([], shelves, held):
-            return None
-        revision, passages, length, _, bodies = rider.rows[0]
-        stamps = [self._stamps.get((revision, name)) for name in documents]
-        return None if None in stamps else (revision, passages, length, stamps, bodies)
-
-    def _held(self, shelves: Sequence[tuple[str, str]]) -> list[bytes]:
-        """One that is unchanged is not sent again."""
-        return [self._shelves.get(place) or b"" for place in shelves]
+        return Glance(Totals(*totals), found, bodies)
 
     def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction() as db:
@@ -194,7 +162,6 @@ class PostgresIndex:
         return [name for (name,) in self._query("SELECT name FROM worktop_shelves WHERE owner = %s", (owner,))]
 
     def swap_shelf(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
-        self._database.thread.rider = None  # what it has read may be out of date from now on
         unchanged = "WHERE owner = %(owner)s AND name = %(name)s AND body = %(old)s"
         if old is None and new is None:
             return self.shelf(owner, name) is None
@@ -226,11 +193,6 @@ class PostgresIndex:
 
     def close(self) -> None:
         self._database.close()
-
-
-def _glance_values(documents: Sequence[str], shelves: Sequence[tuple[str, str]], held: list[bytes]) -> list[object]:
-    owners, names = [owner for owner, _ in shelves], [name for _, name in shelves]
-    return [[name.encode() for name in documents], owners, names, [sha256(body).digest() for body in held]]
 
 
 def _floats(vector: bytes) -> list[float]:
