@@ -19,8 +19,8 @@ from worktop import Engine
 from worktop.knowledge import Knowledge
 from worktop.search.ranker import Ranker
 from worktop.search.recall import Recall
-from worktop.stores.sqlite import Database
-from worktop.stores.sqlite_index import SQLiteIndex
+from worktop.stores.sqlite.connection import Database
+from worktop.stores.sqlite.index import SQLiteIndex
 
 RANDOM = random.Random(0)
 VOCABULARY = ["".join(RANDOM.choices(string.ascii_lowercase, k=RANDOM.randint(4, 9))) for _ in range(40_000)]

@@ -23,7 +23,7 @@ from worktop.selection.notes import Selection
 from worktop.selection.ready import Answerer, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
-from worktop.session import Reach, Session
+from worktop.session import Session, VisibleHistory
 from worktop.window.depth import MOST_WORKING_SIZE
 from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.origins import origins
@@ -46,7 +46,7 @@ class _Read:
     system: list[Any]
     history: History
     prefix: RequestPrefix
-    aliases: list[bytes]
+    prefix_hashes: list[bytes]
     """Empty when the caller named the session."""
 
 
@@ -82,14 +82,14 @@ class Fitter:
     def fit(self, call: FitCall) -> Fitted:
         system, items = call.wire.split(call.request)
         reader = Reader(call.wire, items, len(system))
-        log, history, aliases = self._logs.locate(call.key, reader)
-        last = history.like.frame if history.like else None
-        read = _Read(system, history, self._framer.prefixes.read(call.wire, call.request, system, last), aliases)
+        log, history, prefix_hashes = self._logs.locate(call.key, reader)
+        last = history.candidate.frame if history.candidate else None
+        read = _Read(system, history, self._framer.prefixes.read(call.wire, call.request, system, last), prefix_hashes)
 
         for _ in range(MAX_ATTEMPTS):
             with log.lock:
                 outcome = self._attempt(call, read, log)
-                if not aliases and outcome is log:  # the history may be a request that the winner fitted
+                if not prefix_hashes and outcome is log:  # the history may be a request that the winner fitted
                     read.history = reader.read(log.head)
             if isinstance(outcome, Fitted):
                 return outcome
@@ -99,12 +99,12 @@ class Fitter:
     def _attempt(self, call: FitCall, read: _Read, log: Log) -> Fitted | Log:
         """Decide and store. If another worker wrote first, returns the log to try again with."""
         found = match(log, read.history, call.wire, self._clock())
-        target = self._logs.home(log, found, read.aliases)
+        target = self._logs.target_log(log, found, read.prefix_hashes)
         if target is None:
             return log
         added = due_at_once(call.add_tools, read.prefix.tools, found, self._settings.max_tools)
         draft = self._draft(call, read.prefix, log, found, added)
-        record = self._store(draft, log, target, found, read.aliases)
+        record = self._store(draft, log, target, found, read.prefix_hashes)
         if record is None:
             return target
         self._prepare_ahead(draft, target)
@@ -140,14 +140,16 @@ class Fitter:
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
         return call._replace(request=request), self._framer.prefixes.extended(prefix, more, (call.wire.api, names))
 
-    def _store(self, draft: _Draft, log: Log, target: Log, found: Match, aliases: list[bytes]) -> CallRecord | None:
+    def _store(
+        self, draft: _Draft, log: Log, target: Log, found: Match, prefix_hashes: list[bytes]
+    ) -> CallRecord | None:
         """None if another worker wrote to `target` first."""
         new = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
         for entry in new.values():
             draft.scene.tokens(entry)  # the count is stored with the message
         record = record_of(log, target, found, draft.frame, draft.plan)
         record.blobs, record.remarks = draft.prefix.blobs(target.blobs), draft.remarks
-        return record if self._logs.append(target, record, new, aliases) else None
+        return record if self._logs.append(target, record, new, prefix_hashes) else None
 
     def _prepare_ahead(self, draft: _Draft, log: Log) -> None:
         """Start what later calls will want: memories, lines for a long rewrite, and summaries."""
@@ -179,8 +181,8 @@ class Fitter:
             marked_from=(record.cached or 0) if marked else None,
         )
         epoch = log.cursor.epoch
-        reach = Reach(branch.entries, frame, epoch) if read.aliases else None
-        session = Session(self._logs, log.key, self._clock, reach)
+        visible = VisibleHistory(branch.entries, frame, epoch) if read.prefix_hashes else None
+        session = Session(self._logs, log.key, self._clock, visible)
         # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
         comparable = not Toolbox.of(tools).served and not any(map(call.request.get, _FETCHING_OPTIONS))
         return Fitted(

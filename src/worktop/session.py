@@ -32,7 +32,7 @@ class Page(str):
     pages: int
 
 
-class Reach(NamedTuple):
+class VisibleHistory(NamedTuple):
     """All that one call presented. An unnamed conversation may share its log with strangers, so it sees only this."""
 
     entries: Sequence[Entry]
@@ -48,9 +48,9 @@ class Session:
     of a message that holds several.
     """
 
-    def __init__(self, logs: Logs, key: Key, clock: Callable[[], float], reach: Reach | None = None) -> None:
+    def __init__(self, logs: Logs, key: Key, clock: Callable[[], float], visible: VisibleHistory | None = None) -> None:
         self._logs, self._key, self._clock = logs, key, clock
-        self._reach = reach
+        self._visible = visible
 
     @property
     def id(self) -> str:
@@ -118,10 +118,10 @@ class Session:
 
     def pin(self, message: str | Mapping[str, Any] | None = None, *, call_id: str | None = None) -> None:
         """Show a message whole in every window from now on, with its exchange."""
-        self._amend(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, True))
+        self._append_event(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, True))
 
     def unpin(self, message: str | Mapping[str, Any] | None = None, *, call_id: str | None = None) -> None:
-        self._amend(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, False))
+        self._append_event(message, call_id, lambda entry, _: PinRecord(self._clock(), entry.number, False))
 
     def retract(
         self,
@@ -143,7 +143,7 @@ class Session:
                 raise InvalidInput(f"{entry.handle()} has no text of its own to correct. Name one result by call_id=.")
             return RetractionRecord(self._clock(), entry.number, result, well_formed(text) if text else None)
 
-        self._amend(message, call_id, record)
+        self._append_event(message, call_id, record)
 
     def export(self) -> Json:
         """The latest request as it was given, with the rest of the log under "worktop"."""
@@ -156,7 +156,7 @@ class Session:
                 wire.system_field or "system": json.loads(log.blobs[frame.system])[1],
                 "tools": json.loads(log.blobs[frame.tools]),
             }
-            others = set(log.entries) - {entry.number for entry in current} if self._reach is None else set()
+            others = set(log.entries) - {entry.number for entry in current} if self._visible is None else set()
             return {
                 "model": frame.model,
                 **json.loads(log.blobs[frame.options]),
@@ -170,9 +170,7 @@ class Session:
                     "other_branches": {f"#{n}": copy.deepcopy(log.entries[n].original.raw) for n in sorted(others)},
                     **({"state": self.state()} if log.journal else {}),
                     "pins": [f"#{number}" for number in sorted(log.pins)],
-                    "retractions": [
-                        msgspec.structs.asdict(r) for r in log.amendments if isinstance(r, RetractionRecord)
-                    ],
+                    "retractions": [msgspec.structs.asdict(r) for r in log.events if isinstance(r, RetractionRecord)],
                 },
             }
 
@@ -183,10 +181,10 @@ class Session:
     def _log(self) -> Log:
         return self._logs.open(self._key, fresh=True)
 
-    def _branch(self, log: Log) -> Branch | Reach | None:
-        if self._reach is None:
+    def _branch(self, log: Log) -> Branch | VisibleHistory | None:
+        if self._visible is None:
             return log.head
-        return self._reach if self._reach.epoch == log.cursor.epoch else None
+        return self._visible if self._visible.epoch == log.cursor.epoch else None
 
     def _entries(self, log: Log) -> list[Entry]:
         with log.lock:
@@ -195,13 +193,13 @@ class Session:
 
     def _entry(self, log: Log, number: int, result: int | None = None) -> Entry:
         entry = log.entries.get(number)
-        if entry is None or (self._reach and all(one.number != number for one in self._entries(log))):
+        if entry is None or (self._visible and all(one.number != number for one in self._entries(log))):
             raise NotFound(f"There is no message #{number} in this conversation.")
         if result is not None and not 0 <= result < len(entry.view.results):
             raise NotFound(f"Message #{number} has no result {result + 1}.")
         return entry
 
-    def _amend(
+    def _append_event(
         self,
         message: str | Mapping[str, Any] | None,
         call_id: str | None,
@@ -211,10 +209,10 @@ class Session:
             raise InvalidInput("Pins and retraction need a named session. Pass session= to fit.")
         log = self._log()
         with log.lock:
-            while not self._logs.append(log, amendment := record(*self._named(log, message, call_id))):
+            while not self._logs.append(log, event := record(*self._named(log, message, call_id))):
                 pass
-        if isinstance(amendment, RetractionRecord):
-            self._logs.forget(self._key, amendment.number)
+        if isinstance(event, RetractionRecord):
+            self._logs.forget(self._key, event.number)
 
     def _named(
         self, log: Log, message: str | Mapping[str, Any] | None, call_id: str | None
@@ -226,11 +224,11 @@ class Session:
             if last is not None:
                 raise InvalidInput(f"Name one message, not the range {message}.")
             return self._entry(log, number, result), result
-        digest = None
+        content_hash = None
         if log.head and message is not None:
-            digest = Message.copy_of(WIRES[log.head.frame.api], message, "message").hash
+            content_hash = Message.copy_of(WIRES[log.head.frame.api], message, "message").hash
         for entry in (*reversed(self._entries(log)), *reversed(log.entries.values())):
-            if entry.original.hash == digest:
+            if entry.original.hash == content_hash:
                 return entry, None
             for index, answer in enumerate(entry.view.results):
                 if answer.call_id == call_id:

@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from worktop.search.ranker import Ranker
-from worktop.stores.sqlite import Database
-from worktop.stores.sqlite_index import SQLiteIndex
+from worktop.stores.sqlite.connection import Database
+from worktop.stores.sqlite.index import SQLiteIndex
 
 CONCEPTS = [("refund", "money back", "退款"), ("luggage", "suitcase"), ("weather", "umbrella"), ("dog", "pet")]
 

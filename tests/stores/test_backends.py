@@ -71,7 +71,7 @@ def everything(engine):
     sessions = [item[:2] if hasattr(item, "totals") else item for item in engine.store.contents()]
     items = [
         item._replace(passages=[(p, sorted(found_by)) for p, found_by in item.passages])
-        if hasattr(item, "stamp")
+        if hasattr(item, "etag")
         else item
         for item in engine.index.contents()
     ]
@@ -84,7 +84,7 @@ def test_a_copy_round_every_backend_loses_nothing(new_url, workers, capsys):
     for name, text in POLICIES.items():
         engine.knowledge.add(name, text)
     engine.memory.of("ann").remember("language", "Welsh")
-    engine.store.tally("limit", {"calls": 3}, 600)
+    engine.store.increment("limit", {"calls": 3}, 600)
     sent = engine.fit(talk.request(), session="s", user="ann", credential="key").request
     unnamed = engine.fit(Conversation().user("Hello").request()).report.session
 
@@ -93,7 +93,7 @@ def test_a_copy_round_every_backend_loses_nothing(new_url, workers, capsys):
     for step in [start, postgres], [postgres, redis, "--to-index", index], [redis, end, "--from-index", index]:
         for _ in range(2):
             assert main(["store", "copy", *step]) == 0
-            assert "sessions: 2, tallies: 1, documents: 2, vectors: " in capsys.readouterr().out
+            assert "sessions: 2, counters: 1, documents: 2, vectors: " in capsys.readouterr().out
     assert everything(workers(end)) == everything(engine)
 
     moved = workers(redis, index=index, embedder=embed)
@@ -170,6 +170,6 @@ def test_a_newer_sqlite_file_is_refused(workers):
 
 @pytest.mark.parametrize(("scheme", "extra"), [("redis", "redis"), ("postgresql", "postgres")])
 def test_a_missing_extra_is_named(workers, monkeypatch, scheme, extra):
-    monkeypatch.setitem(sys.modules, f"worktop.stores.{extra}", None)
+    monkeypatch.setitem(sys.modules, f"worktop.stores.{extra}.connection", None)
     with pytest.raises(MissingExtra, match=rf"\[{extra}\]"):
         workers(f"{scheme}://127.0.0.1:1")

@@ -28,7 +28,7 @@ def engine(request, workers, new_url):
 def test_every_record_is_read(engine):
     stored = [body for item in engine.store.contents() for body in getattr(item, "records", ())]
     assert sorted({type(records.decode(body)).__name__ for body in stored}) == HELD["kinds"]
-    assert engine.store.tally("limit", {}, 0) == {"calls": 3}
+    assert engine.store.increment("limit", {}, 0) == {"calls": 3}
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -10,9 +10,10 @@ from support import CHAT, CLAUDE, RESPONSES, Conversation, check
 from support.relay import Relay
 from support.servers import Postgres, free_port
 from worktop import NotFound, SettingsError, StoreError, StoreUnavailable
-from worktop.stores import Cursor, Key, postgres_store
-from worktop.stores import postgres as postgres_module
-from worktop.stores import redis as redis_module
+from worktop.stores import Cursor, Key
+from worktop.stores.postgres import connection as postgres_module
+from worktop.stores.postgres import store as postgres_store
+from worktop.stores.redis import connection as redis_module
 
 
 def say(engine, talk, text):
@@ -113,14 +114,14 @@ def test_an_append_whose_reply_is_lost_is_stored_once(server, workers):
         assert [info.records for info in engine.store.sessions(None, None)] == [2]
 
 
-def test_a_tally_whose_reply_is_lost_is_not_sent_again(server, stores):
+def test_an_increment_whose_reply_is_lost_is_not_sent_again(server, stores):
     with Relay(server.port) as relay:
         store = stores(relay.before(server.new_url()))
-        store.tally("t", {"calls": 1}, 60)
+        store.increment("t", {"calls": 1}, 60)
         relay.lose_reply_to = b"calls"
         with pytest.raises(StoreUnavailable):
-            store.tally("t", {"calls": 1}, 60)
-        assert store.tally("t", {}, 60) == {"calls": 2}
+            store.increment("t", {"calls": 1}, 60)
+        assert store.increment("t", {}, 60) == {"calls": 2}
 
 
 def test_service_resumes_after_a_crash(server, workers):

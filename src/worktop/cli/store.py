@@ -35,7 +35,8 @@ def copy(
             raise InvalidInput("Redis holds no knowledge or memory to copy. Say where they are with --from-index.")
         if old_index and new_index is None and any(old_index.contents()):
             raise InvalidInput("Redis cannot hold knowledge and memory. Say where they go with --to-index.")
-        assert isinstance(old, Copyable) and isinstance(new, Copyable)  # as all are that have a URL
+        if not (isinstance(old, Copyable) and isinstance(new, Copyable)):
+            raise InvalidInput("Both stores must have contents() and restore(). See worktop.stores.Copyable.")
         done.sessions(old, new)
         if old_index and new_index:
             done.index(old_index, new_index)

@@ -62,7 +62,7 @@ class Calls:
             self._final.apply(record)
         notes = unworded(piece for record in records if isinstance(record, CallRecord) for piece in record.pieces)
         if notes and index:
-            from worktop.memory.shelves import shown_in
+            from worktop.memory.namespaces import shown_in
 
             reword(notes, shown_in(index, *key))
         self._blob = cache(lambda digest: json.loads(self._final.blobs[digest]))

@@ -9,7 +9,7 @@ import msgspec
 
 from worktop.errors import InvalidInput
 from worktop.search.chunks import chunks, sections
-from worktop.search.ranker import digest
+from worktop.search.ranker import content_hash
 from worktop.text import well_formed
 
 PASSAGE_SIZE = 450
@@ -33,13 +33,13 @@ class Hit(msgspec.Struct, frozen=True):
     valid_from: float | None = None
     """In seconds since 1970, like `valid_until`."""
     valid_until: float | None = None
-    stamp: str = ""
+    etag: str = ""
     """Changes whenever the document does. Empty for a hit from an application's own retriever."""
 
     @property
     def reference(self) -> str:
         """What to keep beside a passage that was shown, for `Knowledge.stale`."""
-        return f"{self.stamp}|{'inf' if self.valid_until is None else self.valid_until}|{self.document}"
+        return f"{self.etag}|{'inf' if self.valid_until is None else self.valid_until}|{self.document}"
 
     @property
     def searched(self) -> str:
@@ -80,18 +80,18 @@ class Document(msgspec.Struct, frozen=True):
             raise InvalidInput(f"Document {self.id!r} would never be valid: valid_until must come after valid_from.")
 
     @property
-    def stamp(self) -> str:
-        return digest(repr([str(field) for field in msgspec.structs.astuple(self)]))
+    def etag(self) -> str:
+        return content_hash(repr([str(field) for field in msgspec.structs.astuple(self)]))
 
     def passages(self) -> Iterator[Hit]:
         start, end = self._period()
         title, source, date, version = (
             well_formed(str(field or "")) for field in (self.title, self.source, self.date, self.version)
         )
-        stamp = self.stamp
+        etag = self.etag
         for heading, body in sections(well_formed(self.text)):
             for text in chunks(body, PASSAGE_SIZE):
-                yield Hit(self.id, text, 0, title, heading, source, date, version, start, end, stamp)
+                yield Hit(self.id, text, 0, title, heading, source, date, version, start, end, etag)
 
     def _period(self) -> tuple[float | None, float | None]:
         return self._moment("valid_from", dt.timedelta()), self._moment("valid_until", dt.timedelta(days=1))

@@ -15,7 +15,7 @@ from worktop.cache import Cache
 from worktop.knowledge.query import Query
 from worktop.search.bm25 import Floats, strength, weights
 from worktop.search.terms import terms
-from worktop.stores.index import Index, Passage, Totals
+from worktop.stores.index import DocumentIndex, Passage, Totals
 
 _STEPS = (1, 2, 4)
 _GAINS = np.diff(strength(np.array(_STEPS), 1.0), prepend=0)
@@ -35,7 +35,7 @@ def words(counts: Counter[str]) -> list[str]:
 class Keywords:
     """Serves one revision of the index."""
 
-    def __init__(self, index: Index, totals: Totals) -> None:
+    def __init__(self, index: DocumentIndex, totals: Totals) -> None:
         self.totals, self._index = totals, index
         self._known = Cache[str, NDArray[np.int32]](1024)
         self._passages = Cache[int, Passage](_PASSAGE_BYTES)
@@ -48,12 +48,12 @@ class Keywords:
                 self._passages.put(number, passage, len(passage.body))
         return found
 
-    def _holders(self, wanted: Iterable[str]) -> dict[str, NDArray[np.int32]]:
+    def _postings(self, wanted: Iterable[str]) -> dict[str, NDArray[np.int32]]:
         """Of every word that these terms are stored under, in one read at most."""
         known = {word: self._known.get(word) for term in wanted for word in (_word(term, step) for step in _STEPS)}
         found = {word: numbers for word, numbers in known.items() if numbers is not None}
         if missing := [word for word in known if word not in found]:
-            for word, numbers in zip(missing, self._index.holders(missing), strict=True):
+            for word, numbers in zip(missing, self._index.postings(missing), strict=True):
                 found[word] = np.asarray(numbers, np.int32)
                 self._known.put(word, found[word])
         return found
@@ -61,19 +61,19 @@ class Keywords:
     def weights(self, query: Query) -> dict[str, float]:
         found: dict[str, float] = {}
         context, asked = terms(query.context), terms(query.asked)
-        holders = self._holders(context + asked)
+        postings = self._postings(context + asked)
         for wanted, share in (context, _CONTEXT_WEIGHT), (asked, 1):
-            having = {term: len(holders[term]) for term in wanted}
+            having = {term: len(postings[term]) for term in wanted}
             found |= {term: share * weight for term, weight in weights(having, self.totals.passages).items()}
         return found
 
     def shortlist(self, wanted: dict[str, float], limit: int) -> list[int]:
         if not wanted:
             return []
-        by_word = self._holders(wanted)
-        holders = [by_word[_word(term, step)] for term in wanted for step in _STEPS]
+        by_word = self._postings(wanted)
+        postings = [by_word[_word(term, step)] for term in wanted for step in _STEPS]
         gains = np.outer(list(wanted.values()), _GAINS).ravel()
-        rough = np.bincount(np.concatenate(holders), gains.repeat([len(numbers) for numbers in holders]))
+        rough = np.bincount(np.concatenate(postings), gains.repeat([len(numbers) for numbers in postings]))
         found = np.flatnonzero(rough > 0)
         if len(found) > limit:
             found = found[np.argpartition(-rough[found], limit)[:limit]]

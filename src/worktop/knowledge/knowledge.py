@@ -17,9 +17,9 @@ from worktop.knowledge.keywords import Keywords, words
 from worktop.knowledge.query import Query, from_model, from_turns
 from worktop.search.bm25 import Floats
 from worktop.search.guard import Results, TextModel, Unavailable, Watchdog, falling_back
-from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, digest
+from worktop.search.ranker import CANDIDATES, KEYWORDS_ALONE, RELEVANT, Ranker, clipped, content_hash
 from worktop.search.terms import terms
-from worktop.stores.index import KNOWLEDGE, Glance, Index, Passage, Totals
+from worktop.stores.index import KNOWLEDGE, Index, IndexSnapshot, Passage, Totals
 from worktop.text import well_formed
 
 CACHE_SECONDS = 60
@@ -74,9 +74,9 @@ class Knowledge:
 
     def put(self, document: Document) -> list[str]:
         """`add`, for a document from `read_documents`."""
-        hits, stamp, warnings = list(document.passages()), document.stamp, list[str]()
-        if self._index.stamps([document.id]).get(document.id) != stamp:
-            self._index.put_document(document.id, stamp, [_stored(hit) for hit in hits])
+        hits, etag, warnings = list(document.passages()), document.etag, list[str]()
+        if self._index.etags([document.id]).get(document.id) != etag:
+            self._index.put_document(document.id, etag, [_stored(hit) for hit in hits])
         if self._ranker.embedder:
             with falling_back(warnings, "a later search will embed what was added"):
                 self._ranker.vectors(KNOWLEDGE, [hit.searched for hit in hits], math.inf)
@@ -87,10 +87,12 @@ class Knowledge:
         return self._index.remove_document(well_formed(id))
 
     @tracing.retrieval("knowledge")
-    def search(self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None) -> Results[Hit]:
+    def search(
+        self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: IndexSnapshot | None = None
+    ) -> Results[Hit]:
         """The best passages that are valid now. `recent` holds the user's earlier messages, oldest first.
 
-        `seen` saves a read for a caller that has just glanced at the index.
+        `seen` saves a read for a caller that has just taken a snapshot of the index.
         """
         if not isinstance(query, str) or not isinstance(k, int) or k < 1:
             raise InvalidInput(f"A search takes a string and a k of 1 or more, not {type(query).__name__} and {k!r}.")
@@ -109,28 +111,28 @@ class Knowledge:
         return Results(hits, warnings)
 
     def evidence(
-        self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: Glance | None = None
+        self, query: str, k: int = 3, *, recent: Sequence[str] = (), seen: IndexSnapshot | None = None
     ) -> Results[Hit]:
         """`search`, less the passages too weak to be worth a place in the window."""
         hits = self.search(query, k, recent=recent, seen=seen)
         strong = [hit for hit in hits if self._retriever or hit.score >= max(RELEVANT, _WEAKEST * hits[0].score)]
         return Results(strong, hits.warnings)
 
-    def stale(self, references: Collection[str], seen: Glance | None = None) -> set[str]:
+    def stale(self, references: Collection[str], seen: IndexSnapshot | None = None) -> set[str]:
         """Those `Hit.reference`s whose document has since expired, been replaced or been removed. One read at most."""
         shown = {reference: reference.split("|", 2) for reference in references}
         ours, now = self.documents(references), self._clock()
-        stamps = seen.stamps if seen else self._index.stamps(ours) if ours else {}
+        etags = seen.etags if seen else self._index.etags(ours) if ours else {}
         return {
             reference
-            for reference, (stamp, until, document) in shown.items()
-            if now >= float(until) or (stamp and stamps.get(document) != stamp)
+            for reference, (etag, until, document) in shown.items()
+            if now >= float(until) or (etag and etags.get(document) != etag)
         }
 
     @staticmethod
     def documents(references: Collection[str]) -> list[str]:
         """The stored documents that these `Hit.reference`s point to."""
-        return [document for stamp, _, document in (reference.split("|", 2) for reference in references) if stamp]
+        return [document for etag, _, document in (reference.split("|", 2) for reference in references) if etag]
 
     def _standalone(self, query: str, recent: Sequence[str], warnings: list[str]) -> Query:
         if recent and (model := self._model):
@@ -195,11 +197,11 @@ class Knowledge:
         return None
 
     def _cosines(self, vector: Floats, candidates: list[_Candidate]) -> Floats:
-        digests = [candidate.passage.digest for candidate in candidates]
-        stored = self._index.vectors(KNOWLEDGE, self._ranker.identity(), digests)
-        return np.array([np.frombuffer(stored[key], np.float32) @ vector if key in stored else 0.0 for key in digests])
+        hashes = [candidate.passage.hash for candidate in candidates]
+        stored = self._index.vectors(KNOWLEDGE, self._ranker.identity(), hashes)
+        return np.array([np.frombuffer(stored[key], np.float32) @ vector if key in stored else 0.0 for key in hashes])
 
 
 def _stored(hit: Hit) -> tuple[Passage, list[str]]:
     counts = Counter(terms(hit.searched))
-    return Passage(msgspec.msgpack.encode((hit, counts)), digest(hit.searched), counts.total()), words(counts)
+    return Passage(msgspec.msgpack.encode((hit, counts)), content_hash(hit.searched), counts.total()), words(counts)

@@ -13,14 +13,12 @@ from worktop.window.scene import Piece
 def prior_of(log: Log, match: Match, frame: Frame) -> Prior:
     base = match.base
     if base is None:
-        # Reasoning in a history that we have not seen is taken to be sound, but our own amendments edit it.
+        # Reasoning in a history that we have not seen is taken to be sound, but our own retractions edit it.
         return Prior(outdated="a message was retracted" if retracted_since(log, 0) else None)
     outdated = None
     if base.frame.counted_by != frame.counted_by:
         outdated = "the model changed"
-    elif retracted_since(log, base.amendments) or any(
-        e.message is not e.original for e in match.entries[match.shared :]
-    ):
+    elif retracted_since(log, base.events) or any(e.message is not e.original for e in match.entries[match.shared :]):
         outdated = "a message was retracted"
     elif _pin_is_missing(log, base):
         outdated = "a message was pinned"
@@ -28,12 +26,12 @@ def prior_of(log: Log, match: Match, frame: Frame) -> Prior:
 
 
 def retracted_since(log: Log, since: int) -> set[int]:
-    """The numbers of the messages retracted after the log's first `since` amendments."""
-    return {record.number for record in log.amendments[since:] if isinstance(record, RetractionRecord)}
+    """The numbers of the messages retracted after the log's first `since` events."""
+    return {record.number for record in log.events[since:] if isinstance(record, RetractionRecord)}
 
 
 def _pin_is_missing(log: Log, base: Branch) -> bool:
-    pinned = log.pins.intersection(record.number for record in log.amendments[base.amendments :])
+    pinned = log.pins.intersection(record.number for record in log.events[base.events :])
     if not pinned:
         return False
     return bool(pinned.difference(base.entries[piece.at].number for piece in base.pieces if piece.whole))
@@ -73,7 +71,7 @@ def record_of(source: Log, target: Log, match: Match, frame: Frame, plan: Plan) 
 def _cached(log: Log, match: Match, frame: Frame, pieces: Sequence[Piece]) -> int | None:
     if match.base is None or _reframed(match.base.frame, frame):
         return None
-    edited, count = retracted_since(log, match.base.amendments), 0
+    edited, count = retracted_since(log, match.base.events), 0
     for old, new in zip(match.base.pieces, pieces, strict=False):
         if old is not new and (old.text, old.form) != (new.text, new.form):
             break

@@ -50,7 +50,7 @@ class Expiry:
         while not self._closed.is_set():
             now = time.time()  # as stores keep it
             try:
-                if self._store.tally(f"sweep {pause} {now // pause}", {"workers": 1}, pause)["workers"] == 1:
+                if self._store.increment(f"sweep {pause} {now // pause}", {"workers": 1}, pause)["workers"] == 1:
                     self.prune(self._store.sessions(None, None, before=now - lifetime))
             except StoreError as error:
                 logger.warning("Idle sessions were not dropped this time: %s", error)

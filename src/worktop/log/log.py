@@ -53,8 +53,8 @@ class Branch:
     """The log's, as they stood at that call."""
     pieces: list[Piece] = field(default_factory=list)
     rewritten_at: int = 0
-    amendments: int = 0
-    """How many of the log's amendments its plan has taken in."""
+    events: int = 0
+    """How many of the log's events its plan has taken in."""
     summarised: Sequence[SummaryRecord] = ()
     """The summariser's work that its last call accounts for."""
 
@@ -87,7 +87,7 @@ class Log:
         self.entries: dict[int, Entry] = {}
         self._firsts: dict[bytes, Entry] = {}
         self._repeats: dict[bytes, list[Entry]] = {}
-        """By digest. The nth time that a branch says the same thing, it is the nth entry that said it."""
+        """By hash. The nth time that a branch says the same thing, it is the nth entry that said it."""
         self.branches: dict[int, Branch] = {}
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
@@ -95,7 +95,8 @@ class Log:
         self.answered: dict[bytes, frozenset[str]] = {}
         """For the rounds that a retraction came after: the calls whose results it could reach, being in the log."""
         self.pins: set[int] = set()
-        self.amendments: list[PinRecord | RetractionRecord] = []
+        self.events: list[PinRecord | RetractionRecord] = []
+        """Pins and retractions, in order."""
         self.journal: Journal | None = None
         """Once an agent has run in this session."""
         self.retractions: Mapping[int, bool] = {}
@@ -120,13 +121,13 @@ class Log:
         entries, number = [], self.last_number
         said: dict[bytes, int] = {}
         for message in messages:
-            digest = message.hash
-            nth = said.get(digest) or before.get(digest, 0)
-            said[digest] = nth + 1
-            if nth == 0 and digest in self._firsts:
-                entries.append(self._firsts[digest])
-            elif 0 < nth <= len(self._repeats.get(digest, ())):
-                entries.append(self._repeats[digest][nth - 1])
+            content_hash = message.hash
+            nth = said.get(content_hash) or before.get(content_hash, 0)
+            said[content_hash] = nth + 1
+            if nth == 0 and content_hash in self._firsts:
+                entries.append(self._firsts[content_hash])
+            elif 0 < nth <= len(self._repeats.get(content_hash, ())):
+                entries.append(self._repeats[content_hash][nth - 1])
             else:
                 number += 1
                 entries.append(Entry(number, now, message, message, 0, ""))
@@ -170,11 +171,11 @@ class Log:
             self.summaries += [record.summary] if record.summary else []
             self._unreported += (record,)
             return
-        self.amendments.append(record)
+        self.events.append(record)
         if isinstance(record, PinRecord):
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
         else:
-            for one in (record, *_echoes(self.entries.values(), record)):
+            for one in (record, *_retractions_of_quotes(self.entries.values(), record)):
                 _retract(entry := self.entries[one.number], one)
                 self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
             if overtaken := self.rounds.keys() - self.answered.keys():
@@ -207,7 +208,7 @@ class Log:
         for piece in record.pieces:
             if piece.refs:
                 self.citations = max(self.citations, *(ref.number for ref in piece.refs))
-        branch.amendments = len(self.amendments)
+        branch.events = len(self.events)
         branch.summarised, self._unreported = self._unreported, ()
         if record.rewrite:
             branch.rewritten_at = len(branch.entries)
@@ -220,8 +221,8 @@ class Log:
         if isinstance(added, int):
             return self.entries[added]
         entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
-        if self._firsts.setdefault(added.digest, entry) is not entry:
-            self._repeats.setdefault(added.digest, []).append(entry)
+        if self._firsts.setdefault(added.hash, entry) is not entry:
+            self._repeats.setdefault(added.hash, []).append(entry)
         if added.number > self.last_number:
             self.last_number = added.number
         return entry
@@ -229,11 +230,11 @@ class Log:
 
 def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
     raw = decode(stored.body)
-    message = Message(WIRES[api], raw, stored.digest)
+    message = Message(WIRES[api], raw, stored.hash)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
 
 
-def _echoes(entries: Iterable[Entry], record: RetractionRecord) -> list[RetractionRecord]:
+def _retractions_of_quotes(entries: Iterable[Entry], record: RetractionRecord) -> list[RetractionRecord]:
     """Retractions of the `recall` results that may quote the message: searches that hit it, and reads."""
     number = record.number
     quotes = re.compile(rf"`{{3,}}data from (?:#?{number}\D|#?\d+-|earlier in this conversation(?s:.*?)\n#{number} )")

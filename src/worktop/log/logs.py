@@ -1,7 +1,7 @@
 """The logs of a store, kept parsed in memory, and the search for the one that an unnamed history belongs to.
 
-Without a session, a conversation is known by its history. Each call leaves hashes of its history in the store as
-aliases, and the next call looks for the longest start of its own history among them.
+Without a session, a conversation is known by its history. Each call leaves hashes of its history in the store,
+and the next call looks among them for the longest prefix of its own.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ UNNAMED = "~"
 
 OWN_START = 8
 """A start of fewer messages than this may well be shared by strangers."""
-HINT_REACH, ALIAS_REACH = 16, 1000  # messages back from the end
+HINT_LOOKBACK, PREFIX_LOOKBACK = 16, 1000  # messages back from the end
 HINTS_PER_LOG = 6  # a hint is of use only while its log is in memory
 LOG_OVERHEAD = 48_000
 """Bytes. A short log takes many times its stored size once parsed, and is quick to read again."""
@@ -52,23 +52,27 @@ class Logs:
             self._keep(log)
 
     def append(
-        self, log: Log, record: records.Record, drafts: Mapping[int, Entry] | None = None, aliases: Sequence[bytes] = ()
+        self,
+        log: Log,
+        record: records.Record,
+        drafts: Mapping[int, Entry] | None = None,
+        prefix_hashes: Sequence[bytes] = (),
     ) -> bool:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
         body = records.encode(without_facts(record))
         self._expiry.keep_sweeping()
         with log.lock:
             try:
-                cursor = self.store.append(log.key, log.cursor, body, aliases)
+                cursor = self.store.append(log.key, log.cursor, body, prefix_hashes)
             except ConnectionLost:  # if only the reply was lost, this adds nothing
-                cursor = self.store.append(log.key, log.cursor, body, aliases)
+                cursor = self.store.append(log.key, log.cursor, body, prefix_hashes)
             if cursor is None:
                 self.refresh(log)
                 return False
             log.apply(record, len(body), drafts)
             log.cursor = cursor
             self._keep(log)
-            if aliases and (branch := log.head):
+            if prefix_hashes and (branch := log.head):
                 for at in range(max(len(branch.entries) - 2, 0), len(branch.entries)):
                     hint = (log.key.tenant, log.key.user, at, branch.entries[at].original.hash)
                     self._hints.put(hint, (log.key.session, branch.id))
@@ -86,61 +90,61 @@ class Logs:
         self._logs.put(log.key, log, log.bytes + LOG_OVERHEAD)
 
     def locate(self, key: Key, reader: Reader) -> tuple[Log, History, list[bytes]]:
-        """A call's log, its history read against that, and the aliases to store with it if it named no session."""
+        """A call's log, its history read against that, and the prefix hashes to store if it named no session."""
         if key.session == UNNAMED:
-            log, history, aliases = self._find(key.tenant, key.user, reader)
+            log, history, prefix_hashes = self._find(key.tenant, key.user, reader)
         else:
-            log, aliases = self.open(key), []
+            log, prefix_hashes = self.open(key), []
             with log.lock:
                 history = reader.read(log.head)
-        if history.like and history.skips_a_call():  # cheaper than planning, and then losing the append
+        if history.candidate and history.skips_a_call():  # cheaper than planning, and then losing the append
             with log.lock:
                 self.refresh(log)
-                history = history if aliases else reader.read(log.head)
-        return log, history, aliases
+                history = history if prefix_hashes else reader.read(log.head)
+        return log, history, prefix_hashes
 
-    def home(self, log: Log, match: Match, aliases: Sequence[bytes]) -> Log | None:
+    def target_log(self, log: Log, match: Match, prefix_hashes: Sequence[bytes]) -> Log | None:
         """Where to store a history that was matched in `log`. None if the log was behind, so the match is void."""
-        if not aliases or not _parts(log, match):
+        if not prefix_hashes or not _forks(log, match):
             return log
         seen = log.cursor
         self.refresh(log)
-        name = UNNAMED + blake2b(log.key.session.encode() + aliases[-1], digest_size=12).hexdigest()
+        name = UNNAMED + blake2b(log.key.session.encode() + prefix_hashes[-1], digest_size=12).hexdigest()
         return Log(log.key._replace(session=name)) if log.cursor == seen else None
 
     def _find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
         """The log that knows most of an unnamed history."""
         history = reader.read(self._hinted(tenant, user, reader))
-        digests = history.digests()
-        name, aliases = None, []
-        farthest = max(len(digests) - ALIAS_REACH, 0)
+        hashes = history.hashes()
+        name, prefix_hashes = None, []
+        farthest = max(len(hashes) - PREFIX_LOOKBACK, 0)
         for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
-            aliases = _aliases(records.encode([tenant, user, reader.wire.api]), digests, start)
-            if name := self.store.find(tenant, user, aliases):
+            prefix_hashes = _prefix_hashes(records.encode([tenant, user, reader.wire.api]), hashes, start)
+            if name := self.store.find(tenant, user, prefix_hashes):
                 break
-        # The second alias finds the conversation even if the client goes on to change its last message.
-        return self.open(Key(tenant, user, name or UNNAMED + aliases[-1].hex())), history, aliases[-2:]
+        # The second hash finds the conversation even if the client goes on to change its last message.
+        return self.open(Key(tenant, user, name or UNNAMED + prefix_hashes[-1].hex())), history, prefix_hashes[-2:]
 
     def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
         """A branch that the history probably follows. A wrong guess costs only time."""
-        for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_REACH, 0) - 1, -1):
+        for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_LOOKBACK, 0) - 1, -1):
             hint = self._hints.get((tenant, user, at, reader.copy(at).hash))
             if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
                 return log.branches.get(hint[1])
         return None
 
 
-def _aliases(scope: bytes, digests: Sequence[bytes], start: int) -> list[bytes]:
+def _prefix_hashes(scope: bytes, hashes: Sequence[bytes], start: int) -> list[bytes]:
     """A hash of the history up to each message from `start` on."""
-    chain = blake2b(scope + b"".join(digests[:start]), digest_size=12)
-    aliases = [] if digests else [chain.digest()]
-    for digest in digests[start:]:
-        chain.update(digest)
-        aliases.append(chain.digest())
-    return aliases
+    chain = blake2b(scope + b"".join(hashes[:start]), digest_size=12)
+    prefix_hashes = [] if hashes else [chain.digest()]
+    for content_hash in hashes[start:]:
+        chain.update(content_hash)
+        prefix_hashes.append(chain.digest())
+    return prefix_hashes
 
 
-def _parts(log: Log, match: Match) -> bool:
+def _forks(log: Log, match: Match) -> bool:
     """Whether an unnamed history moves to a log of its own: everyone who opens with "hello" starts in one."""
     if match.base is None or match.shared == len(match.base.entries):
         return False

@@ -37,20 +37,23 @@ class History(NamedTuple):
 
     given: list[Json]
     """As plain dicts that are not the log's own, and so may be handed back."""
-    like: Branch | None
+    candidate: Branch | None
+    """The branch that it most likely follows."""
     shared: int
-    """How many messages it shares with `like`."""
+    """How many messages it shares with `candidate`."""
     rest: list[Message]
 
     def message(self, at: int) -> Message:
-        return self.like.entries[at].original if self.like and at < self.shared else self.rest[at - self.shared]
+        return (
+            self.candidate.entries[at].original if self.candidate and at < self.shared else self.rest[at - self.shared]
+        )
 
     def skips_a_call(self) -> bool:
-        """Whether the model has replied more than once since `like`, most likely through another worker."""
+        """Whether the model has replied more than once since `candidate`, most likely through another worker."""
         return sum(reply for reply, _ in groupby(message.view.role == "assistant" for message in self.rest)) > 1
 
-    def digests(self) -> list[bytes]:
-        known = self.like.entries[: self.shared] if self.like else []
+    def hashes(self) -> list[bytes]:
+        known = self.candidate.entries[: self.shared] if self.candidate else []
         return [entry.original.hash for entry in known] + [message.hash for message in self.rest]
 
 
@@ -73,22 +76,23 @@ class Reader:
                 self._given[at] = plain_copy(self._copies[at].raw, "")
         return self._copies[at]
 
-    def read(self, like: Branch | None) -> History:
-        """Messages that equal those of `like` cost one comparison and no more."""
-        if like is None or like.frame.api != self.wire.api:
+    def read(self, candidate: Branch | None) -> History:
+        """Messages that equal those of `candidate` cost one comparison and no more."""
+        if candidate is None or candidate.frame.api != self.wire.api:
             return History(self._given, None, 0, self._from(0, (), 0))
-        shared = compared = min(len(like.seen), len(self.items))  # without a session, a rival may be adding to `like`
-        for at in differences(self._given, like.seen):
-            if self.copy(at).hash != like.entries[at].original.hash:
+        # Without a session, a rival may be adding to the candidate.
+        shared = compared = min(len(candidate.seen), len(self.items))
+        for at in differences(self._given, candidate.seen):
+            if self.copy(at).hash != candidate.entries[at].original.hash:
                 shared = min(shared, at)
             else:
-                like.seen[at] = self.copy(at).raw
+                candidate.seen[at] = self.copy(at).raw
         for at in reversed(range(shared)):  # these need no private copy, and next time they will need no comparison
-            if not isinstance(item := self._given[at], Frozen) or like.seen[at] is item:
+            if not isinstance(item := self._given[at], Frozen) or candidate.seen[at] is item:
                 break
-            like.seen[at] = item
-        rest = self._from(shared, like.entries, compared)
-        return _unfitted(self.wire, History(self._given, like, shared, rest), like)
+            candidate.seen[at] = item
+        rest = self._from(shared, candidate.entries, compared)
+        return _unfitted(self.wire, History(self._given, candidate, shared, rest), candidate)
 
     def _from(self, start: int, known: Sequence[Entry], compared: int) -> list[Message]:
         """Of the first `compared` messages, those that were not copied are the same as those `known`."""
@@ -137,10 +141,10 @@ class Match(NamedTuple):
 
 def match(log: Log, history: History, wire: Wire, now: float) -> Match:
     """The history as entries of `log`, and the branch that it has most in common with."""
-    like = history.like
-    own = like is not None and log.branches.get(like.id) is like
-    if like and own:
-        start = like if history.shared == len(like.entries) else like.until(history.shared, -1)
+    candidate = history.candidate
+    own = candidate is not None and log.branches.get(candidate.id) is candidate
+    if candidate and own:
+        start = candidate if history.shared == len(candidate.entries) else candidate.until(history.shared, -1)
         entries = start.entries + log.entries_for(history.rest, start.occurrences, now)
     else:
         entries = log.entries_for(map(history.message, range(len(history.given))), {}, now)
@@ -150,9 +154,11 @@ def match(log: Log, history: History, wire: Wire, now: float) -> Match:
         return shared, shared == len(branch.entries)
 
     rivals = [branch for branch in reversed(log.branches.values()) if branch.frame.api == wire.api]
-    if like and own:  # the latest wins a tie; an older one does better only if it goes on as this history does, or ends
+    if (
+        candidate and own
+    ):  # the latest wins a tie; an older one does better only if it goes on as this history does, or ends
         at, following = history.shared, entries[history.shared : history.shared + 1]
-        older = rivals.index(like) + 1
+        older = rivals.index(candidate) + 1
         rivals[older:] = [branch for branch in rivals[older:] if branch.entries[at : at + 1] in (following, [])]
     base = max(rivals, key=overlap, default=None)
     return Match(base, overlap(base)[0] if base else 0, entries, now)

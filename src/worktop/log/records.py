@@ -16,7 +16,7 @@ class _Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 class NewMessage(_Record):
     number: int
-    digest: bytes
+    hash: bytes
     tokens: int
     body: bytes
     """The provider's own JSON."""
@@ -36,11 +36,11 @@ class Added(_Record):
 
     names: tuple[str, ...]
     given: bytes
-    """The digest of the request's own."""
+    """The hash of the request's own."""
 
 
 class Frame(_Record):
-    """What surrounds the history in a request. The parts are digests of blobs that the session holds once."""
+    """What surrounds the history in a request. The parts are hashes of blobs that the session holds once."""
 
     api: str
     model: str
@@ -98,7 +98,7 @@ class RoundsRecord(_Record, tag=5):
 
     time: float
     reply: bytes
-    """Also an alias of the session."""
+    """A prefix hash, by which the store also finds the session."""
     messages: bytes
     """JSON."""
 

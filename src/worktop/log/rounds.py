@@ -84,7 +84,7 @@ class Rounds:
         log, record = self._logs.open(key), RoundsRecord(self._clock(), reply, encode(messages))
         with log.lock:
             epoch = log.cursor.epoch  # a session that is deleted meanwhile must stay so
-            while epoch and epoch == log.cursor.epoch and not self._logs.append(log, record, aliases=[reply]):
+            while epoch and epoch == log.cursor.epoch and not self._logs.append(log, record, prefix_hashes=[reply]):
                 pass
 
     def _read(self, owner: Key, wire: Wire, items: Sequence[Any], offset: int) -> _Start:

@@ -9,12 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 
 from worktop.errors import WorktopError
-from worktop.memory import shelves
-from worktop.memory.facts import Claim, Fact, Shelf, checked, current
+from worktop.memory import namespaces
+from worktop.memory.facts import Claim, Fact, MemorySet, checked, current
+from worktop.memory.namespaces import Namespace
 from worktop.memory.said import Logged, extract
-from worktop.memory.shelves import Place
 from worktop.search.guard import TextModel, Watchdog
-from worktop.stores.index import Index
+from worktop.stores.index import MemoryIndex
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _ABANDONED = 3_600  # seconds after which a claim's worker is taken to have died
 
 
 class Extractor:
-    def __init__(self, index: Index, model: TextModel) -> None:
+    def __init__(self, index: MemoryIndex, model: TextModel) -> None:
         self._index, self._model = index, model
         self._watchdog = Watchdog("model that extracts memories", _TIMEOUT)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="worktop-memory")
@@ -35,21 +35,21 @@ class Extractor:
         self.failure: str | None = None
         """A warning while extraction is failing. It reaches every user's report, so the cause goes to the log."""
 
-    def start(self, place: Place, template: Fact, said: Sequence[Logged]) -> Future[list[Fact]] | None:
+    def start(self, namespace: Namespace, template: Fact, said: Sequence[Logged]) -> Future[list[Fact]] | None:
         """Facts take their scope, origin and time from `template`: a slow extraction never beats a newer statement."""
         said = [message for message in said if message.role in ("user", "assistant")][-_MESSAGES:]
         claim = Claim(secrets.token_hex(8), template.time, template.session, [message.number for message in said])
 
-        def stake(shelf: Shelf) -> list[Fact]:
-            shelf.claims = [*(other for other in shelf.claims if other.time > claim.time - _ABANDONED), claim]
-            return current(shelf.facts)[-_KNOWN:]
+        def stake(stored: MemorySet) -> list[Fact]:
+            stored.claims = [*(other for other in stored.claims if other.time > claim.time - _ABANDONED), claim]
+            return current(stored.facts)[-_KNOWN:]
 
         if not self._room.acquire(blocking=False):
             self.failure = "Memory extraction has fallen behind, so some messages were passed over."
             return None
         try:
-            known = shelves.change(self._index, place, stake)
-            future = self._pool.submit(self._run, place, claim.id, template, said, known)
+            known = namespaces.change(self._index, namespace, stake)
+            future = self._pool.submit(self._run, namespace, claim.id, template, said, known)
         except BaseException:
             self._room.release()
             raise
@@ -64,13 +64,15 @@ class Extractor:
         finally:
             deadline.cancel()
 
-    def _run(self, place: Place, claim: str, template: Fact, said: Sequence[Logged], known: list[Fact]) -> list[Fact]:
+    def _run(
+        self, namespace: Namespace, claim: str, template: Fact, said: Sequence[Logged], known: list[Fact]
+    ) -> list[Fact]:
         facts: list[Fact] = []
         try:
             try:
                 facts = self._watchdog.call(lambda: self._find(template, said, known))
             finally:
-                landed = shelves.change(self._index, place, lambda shelf: _land(shelf, claim, facts))
+                landed = namespaces.change(self._index, namespace, lambda stored: _land(stored, claim, facts))
         except WorktopError as error:
             logger.warning("Memory extraction failed: %s", error)
             self.failure = "The last memory extraction failed. The log of worktop.memory has the cause."
@@ -93,9 +95,9 @@ class Extractor:
         ]
 
 
-def _land(shelf: Shelf, claim_id: str, facts: list[Fact]) -> list[Fact]:
-    claim = next((claim for claim in shelf.claims if claim.id == claim_id), None)
+def _land(stored: MemorySet, claim_id: str, facts: list[Fact]) -> list[Fact]:
+    claim = next((claim for claim in stored.claims if claim.id == claim_id), None)
     if claim is None:
         return []
-    shelf.claims.remove(claim)
-    return [shelf.state(fact) for fact in facts if fact.message in claim.messages and fact.topic not in claim.erased]
+    stored.claims.remove(claim)
+    return [stored.state(fact) for fact in facts if fact.message in claim.messages and fact.topic not in claim.erased]

@@ -84,7 +84,7 @@ class Claim(msgspec.Struct):
     erased: list[Topic] = []
 
 
-class Shelf(msgspec.Struct):
+class MemorySet(msgspec.Struct):
     """The memories of one scope, read and written whole."""
 
     facts: list[Fact] = []

@@ -10,16 +10,16 @@ import numpy as np
 
 from worktop import tracing
 from worktop.errors import InvalidInput, NotFound
-from worktop.memory import shelves
+from worktop.memory import namespaces
 from worktop.memory.extraction import Extractor
-from worktop.memory.facts import Fact, Scope, Shelf, checked, current, topic
+from worktop.memory.facts import Fact, MemorySet, Scope, checked, current, topic
+from worktop.memory.namespaces import Namespace
 from worktop.memory.said import Logged
-from worktop.memory.shelves import Place
 from worktop.search.bm25 import Bm25
 from worktop.search.guard import Results, TextModel
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
 from worktop.search.terms import terms
-from worktop.stores.index import Glance, Index
+from worktop.stores.index import Index, IndexSnapshot
 from worktop.text import well_formed
 
 MOST_STANDING = 10
@@ -46,7 +46,9 @@ class Memory:
         admin: bool = False,
     ) -> Memories:
         """The memories within one caller's reach. Only an `admin` may change the organisation's."""
-        return Memories(self, shelves.places(tenant, user or "", session or "", workflow or ""), user, session, admin)
+        return Memories(
+            self, namespaces.by_scope(tenant, user or "", session or "", workflow or ""), user, session, admin
+        )
 
     def close(self) -> None:
         """Wait for the extractions under way, for 30 seconds at most."""
@@ -56,20 +58,20 @@ class Memory:
 
 class Memories:
     def __init__(
-        self, memory: Memory, places: Mapping[Scope, Place], user: str | None, session: str | None, admin: bool
+        self, memory: Memory, by_scope: Mapping[Scope, Namespace], user: str | None, session: str | None, admin: bool
     ) -> None:
-        self._memory, self._index, self._places, self._admin = memory, memory.index, places, admin
+        self._memory, self._index, self._by_scope, self._admin = memory, memory.index, by_scope, admin
         self._user, self._session = well_formed(user or ""), well_formed(session or "")
-        self._organisation = places["organisation"]
-        self._own = [place for place in places.values() if place != self._organisation]
+        self._organisation = by_scope["organisation"]
+        self._own = [namespace for namespace in by_scope.values() if namespace != self._organisation]
         self.default_scope: Scope = "user" if user else "session"
-        self._seen: dict[Place, bytes | None] = {}
+        self._seen: dict[Namespace, bytes | None] = {}
 
-    def glance(self, documents: Sequence[str]) -> Glance:
-        """For one call of `fit`: read all the shelves at once, and from now on answer as they stood."""
-        places = list(self._places.values())
-        seen = self._index.glance(documents, places)
-        self._seen = dict(zip(places, seen.shelves, strict=True))
+    def snapshot(self, documents: Sequence[str]) -> IndexSnapshot:
+        """For one call of `fit`: read all the scopes at once, and from now on answer as they stood."""
+        by_scope = list(self._by_scope.values())
+        seen = self._index.snapshot(documents, by_scope)
+        self._seen = dict(zip(by_scope, seen.memories, strict=True))
         return seen
 
     def remember(
@@ -85,7 +87,7 @@ class Memories:
     ) -> Fact:
         """Store a fact in place of the attribute's last value. The organisation's takes `admin`, or is proposed."""
         scope = scope or self.default_scope
-        place = self._place(scope)
+        namespace = self._namespace(scope)
         fact = Fact(
             id=secrets.token_hex(8),
             subject=checked("subject", subject or _owner(scope)),
@@ -100,7 +102,7 @@ class Memories:
             message=message,
             proposed=scope == "organisation" and not self._admin,
         )
-        return shelves.change(self._index, place, lambda shelf: shelf.state(fact))
+        return namespaces.change(self._index, namespace, lambda stored: stored.state(fact))
 
     def list(self, *, history: bool = False) -> Facts:
         """The current facts, or with `history` also those they replaced. Oldest first."""
@@ -147,25 +149,25 @@ class Memories:
         template = Fact(
             "", "", "", "", scope, self._memory.clock(), "extraction", user=self._user, session=self._session
         )
-        return extractor.start(self._places[scope], template, said)
+        return extractor.start(self._by_scope[scope], template, said)
 
     def forget(self, attribute: str, *, subject: str | None = None, scope: Scope | None = None) -> int:
         """Erase an attribute with its history, from one scope or all of the caller's own. Returns how many facts."""
         doomed = topic(well_formed(subject or _owner(scope)), well_formed(attribute))
 
-        def edit(shelf: Shelf) -> int:
-            for claim in shelf.claims:
+        def edit(stored: MemorySet) -> int:
+            for claim in stored.claims:
                 claim.erased.append(doomed)
-            return shelf.drop(lambda fact: fact.topic == doomed)
+            return stored.drop(lambda fact: fact.topic == doomed)
 
         return self._erase(self._erasable(scope), edit)
 
     def erase(self, scope: Scope | None = None) -> int:
         """Erase one scope, or with none everything of the user's, their proposals included. Returns how many facts."""
 
-        def edit(shelf: Shelf) -> int:
-            shelf.claims.clear()
-            return shelf.drop(lambda _: True)
+        def edit(stored: MemorySet) -> int:
+            stored.claims.clear()
+            return stored.drop(lambda _: True)
 
         count = self._erase(self._erasable(scope), edit)
         if scope is None and self._user:
@@ -174,19 +176,19 @@ class Memories:
 
     def retract(self, messages: Collection[int] | None = None) -> int:
         """Erase what came from these messages of the session, or from all of it. What it had replaced holds again."""
-        own = self._place("session")
+        own = self._namespace("session")
 
         def withdrawn(session: str, message: int | None) -> bool:
             return session == self._session and (messages is None or message in messages)
 
-        def edit(shelf: Shelf) -> int:
-            for claim in shelf.claims:
+        def edit(stored: MemorySet) -> int:
+            for claim in stored.claims:
                 claim.messages = [number for number in claim.messages if not withdrawn(claim.session, number)]
-            shelf.claims = [claim for claim in shelf.claims if claim.messages]
-            return shelf.drop(lambda fact: fact.user == self._user and withdrawn(fact.session, fact.message))
+            stored.claims = [claim for claim in stored.claims if claim.messages]
+            return stored.drop(lambda fact: fact.user == self._user and withdrawn(fact.session, fact.message))
 
-        shared = [name for name in self._index.shelves(own.owner) if not name.startswith("session:")]
-        return self._erase([self._organisation, own, *(Place(own.owner, name) for name in shared)], edit)
+        shared = [name for name in self._index.namespaces(own.owner) if not name.startswith("session:")]
+        return self._erase([self._organisation, own, *(Namespace(own.owner, name) for name in shared)], edit)
 
     def proposals(self) -> Facts:
         """Facts that await approval for the organisation: all of them for an admin, else the user's own."""
@@ -196,44 +198,44 @@ class Memories:
     def review(self, id: str, *, approve: bool) -> None:
         """Approve a proposal, or delete it."""
 
-        def edit(shelf: Shelf) -> None:
-            proposal = next((fact for fact in shelf.facts if fact.proposed and fact.id == id), None)
+        def edit(stored: MemorySet) -> None:
+            proposal = next((fact for fact in stored.facts if fact.proposed and fact.id == id), None)
             if proposal is None:
                 raise NotFound(f"No proposal has the id {id!r}. List the proposals to see those that wait.")
-            shelf.facts.remove(proposal)
+            stored.facts.remove(proposal)
             if approve:
-                shelf.state(msgspec.structs.replace(proposal, proposed=False, time=self._memory.clock()))
+                stored.state(msgspec.structs.replace(proposal, proposed=False, time=self._memory.clock()))
 
-        shelves.change(self._index, self._erasable("organisation")[0], edit)
+        namespaces.change(self._index, self._erasable("organisation")[0], edit)
 
-    def _place(self, scope: Scope) -> Place:
-        if scope not in self._places:
+    def _namespace(self, scope: Scope) -> Namespace:
+        if scope not in self._by_scope:
             raise InvalidInput(
-                f"No {scope!r} memory is within reach, only {', '.join(self._places)}. "
+                f"No {scope!r} memory is within reach, only {', '.join(self._by_scope)}. "
                 "Name the user, session or workflow whose memory it is."
             )
-        return self._places[scope]
+        return self._by_scope[scope]
 
-    def _erasable(self, scope: Scope | None) -> Sequence[Place]:
+    def _erasable(self, scope: Scope | None) -> Sequence[Namespace]:
         if scope == "organisation" and not self._admin:
             raise InvalidInput("Changing the organisation's memory takes permission: use memory.of(admin=True).")
         if scope:
-            return [self._place(scope)]
+            return [self._namespace(scope)]
         if self._user:
-            owner = self._places["user"].owner
-            return [Place(owner, name) for name in self._index.shelves(owner)]
-        return self._own or [self._place("user")]
+            owner = self._by_scope["user"].owner
+            return [Namespace(owner, name) for name in self._index.namespaces(owner)]
+        return self._own or [self._namespace("user")]
 
-    def _erase(self, places: Sequence[Place], edit: Callable[[Shelf], int]) -> int:
-        counts = {place: shelves.change(self._index, place, edit) for place in places}
-        for owner in {place.owner for place, count in counts.items() if count}:
+    def _erase(self, by_scope: Sequence[Namespace], edit: Callable[[MemorySet], int]) -> int:
+        counts = {namespace: namespaces.change(self._index, namespace, edit) for namespace in by_scope}
+        for owner in {namespace.owner for namespace, count in counts.items() if count}:
             self._memory.ranker.forget(owner)
             self._index.scrub()
         return sum(counts.values())
 
-    def _read(self, places: Sequence[Place]) -> Facts:
-        bodies = (self._seen[place] if self._seen else self._index.shelf(*place) for place in places)
-        return [fact for body in bodies for fact in shelves.decoded(body).facts]
+    def _read(self, by_scope: Sequence[Namespace]) -> Facts:
+        bodies = (self._seen[namespace] if self._seen else self._index.memories(*namespace) for namespace in by_scope)
+        return [fact for body in bodies for fact in namespaces.decoded(body).facts]
 
     @tracing.retrieval("memory")
     def _best(self, query: str, facts: Facts, k: int) -> Results[Fact]:
@@ -243,7 +245,7 @@ class Memories:
         # Most facts are about "user", which therefore says nothing.
         texts = [fact.text.removeprefix("user, ") for fact in facts]
         scores = Bm25(map(terms, texts)).scores(terms(query))
-        owners = np.array([self._places[fact.scope].owner for fact in facts])
+        owners = np.array([self._by_scope[fact.scope].owner for fact in facts])
         for owner in dict.fromkeys(owners.tolist()):  # vectors are stored by owner, to be erased with the facts
             theirs = np.flatnonzero(owners == owner)
             cosines = Vectors(ranker, owner).cosines(query, [texts[at] for at in theirs], warnings)

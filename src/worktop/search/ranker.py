@@ -10,7 +10,7 @@ import numpy as np
 from worktop.search.bm25 import Floats
 from worktop.search.guard import Unavailable, Watchdog, falling_back
 from worktop.search.models import Embed, Embedder, Rerank, embedder_from, reranker_from
-from worktop.stores.index import Index
+from worktop.stores.index import VectorIndex
 from worktop.text import well_formed
 
 CANDIDATES = 15
@@ -23,7 +23,7 @@ _LONGEST_QUERY = 2_000
 _PROBE = "The order was refunded on Tuesday. 订单已于周二退款。"
 
 
-def digest(text: str) -> str:
+def content_hash(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
@@ -38,7 +38,7 @@ class Ranker:
 
     def __init__(
         self,
-        index: Index | None = None,
+        index: VectorIndex | None = None,
         embedder: str | Embed | Embedder | None = None,
         reranker: str | Rerank | None = None,
         timeout: float = 5.0,
@@ -67,9 +67,9 @@ class Ranker:
     def vectors(self, owner: str, texts: Sequence[str], deadline: float) -> list[Floats]:
         """Vectors for the texts, or for the leading ones if the deadline passes. Each is computed once and stored."""
         assert self.embedder
-        identity, digests = self.identity(), [digest(text) for text in texts]
-        known = self._index.vectors(owner, identity, digests) if self._index else {}
-        missing = list({key: text for key, text in zip(digests, texts, strict=True) if key not in known}.items())
+        identity, hashes = self.identity(), [content_hash(text) for text in texts]
+        known = self._index.vectors(owner, identity, hashes) if self._index else {}
+        missing = list({key: text for key, text in zip(hashes, texts, strict=True) if key not in known}.items())
         while missing and time.monotonic() < deadline:
             batch, missing = dict(missing[: self.embedder.batch]), missing[self.embedder.batch :]
             rows = self._embedding.call(partial(self._embed, list(batch.values())))
@@ -77,8 +77,8 @@ class Ranker:
             known |= new
             if self._index:
                 self._index.put_vectors(owner, identity, new)
-        ready = digests.index(missing[0][0]) if missing else len(digests)
-        return [np.frombuffer(known[key], np.float32) for key in digests[:ready]]
+        ready = hashes.index(missing[0][0]) if missing else len(hashes)
+        return [np.frombuffer(known[key], np.float32) for key in hashes[:ready]]
 
     def forget(self, owner: str) -> None:
         """Delete the stored vectors of a session or user, since a vector gives away much of its text."""

@@ -10,7 +10,7 @@ from worktop.log.memories import note_text, reword, unworded
 from worktop.selection.recall import search
 from worktop.selection.recall_note import Sought, is_partial, recall_note, sought
 from worktop.selection.services import Services
-from worktop.stores.index import Glance
+from worktop.stores.index import IndexSnapshot
 from worktop.text import clip, fenced, well_formed
 from worktop.window.extend import Prior
 from worktop.window.history import latest_request
@@ -39,11 +39,11 @@ class Selection:
     def withdrawn(self) -> str | None:
         """Why something that the window shows has to leave it. A memory with a new value only needs a note."""
         documents, facts = self._shown["passage"], self._shown["memory"]
-        if documents and self._services.knowledge.stale(documents, self._glance):
+        if documents and self._services.knowledge.stale(documents, self._snapshot):
             return "a document expired or changed"
         if not facts:
             return None
-        changed = self._memories.stale(facts) if self._glance else dict.fromkeys(facts)
+        changed = self._memories.stale(facts) if self._snapshot else dict.fromkeys(facts)
         if not all(changed.values()):
             return "a memory was erased"
         self._successors = [fact for fact in changed.values() if fact]
@@ -102,15 +102,15 @@ class Selection:
         return {kind: {ref.id for ref in refs if ref.kind == kind} for kind in ("passage", "memory")}
 
     @cached_property
-    def _glance(self) -> Glance | None:
+    def _snapshot(self) -> IndexSnapshot | None:
         """The call's one read of the index, unless it goes on to search the documents."""
         if self._services.index is None:
             return None
-        return self._memories.glance(self._services.knowledge.documents(self._shown["passage"]))
+        return self._memories.snapshot(self._services.knowledge.documents(self._shown["passage"]))
 
     @cached_property
     def _facts(self) -> Sequence[Fact]:
-        if not self._scene.settings.shares.memory or not self._glance:
+        if not self._scene.settings.shares.memory or not self._snapshot:
             return []
         found = self._memories.select(self._query)
         self.remarks += found.warnings
@@ -127,10 +127,10 @@ class Selection:
         scene, services = self._scene, self._services
         if not scene.settings.shares.evidence:
             return []
-        if services.retriever is None and not (self._glance and self._glance.totals.passages):
+        if services.retriever is None and not (self._snapshot and self._snapshot.totals.passages):
             return []
         found = services.knowledge.evidence(
-            self._query, scene.settings.max_passages, recent=self._recent, seen=self._glance
+            self._query, scene.settings.max_passages, recent=self._recent, seen=self._snapshot
         )
         self.remarks += found.warnings
         return found

@@ -24,7 +24,7 @@ from worktop.server.guard import is_loopback
 from worktop.server.identity import Verifier
 from worktop.server.upstream import Upstream
 from worktop.settings import Settings, load_settings
-from worktop.stores import index_at, open_store
+from worktop.stores import IN_MEMORY, index_at, open_store
 
 SHUTDOWN_SECONDS = 30
 STALLED_SECONDS = 30  # with less, a busy machine has its workers replaced over and over while they start
@@ -83,7 +83,7 @@ def _check(settings: Settings, host: str, workers: int) -> None:
             "or listen on loopback."
         )
     if not settings.gateway.observe:
-        if workers > 1 and settings.store in ("memory://", "sqlite:///:memory:"):
+        if workers > 1 and settings.store in IN_MEMORY:
             raise SettingsError("Workers cannot share a store in memory. Name a file or a server with --store.")
         open_store(settings.store).close()
         if settings.index:

@@ -5,8 +5,8 @@ from pathlib import Path
 from worktop.errors import MissingExtra, NotFound, SettingsError
 from worktop.stores.base import ConnectionLost, Copyable, Cursor, Key, SessionInfo, Store
 from worktop.stores.index import Index
-from worktop.stores.sqlite import Database
-from worktop.stores.sqlite_store import SQLiteStore
+from worktop.stores.sqlite.connection import Database
+from worktop.stores.sqlite.store import SQLiteStore
 
 __all__ = [
     "ConnectionLost",
@@ -22,6 +22,7 @@ __all__ = [
 ]
 
 DEFAULT_FILE = Path(".worktop", "worktop.db")
+IN_MEMORY = ("memory://", "sqlite:///:memory:")
 
 _REDIS, _POSTGRES = ("redis://", "rediss://"), ("postgresql://", "postgres://")
 
@@ -31,19 +32,21 @@ def open_store(url: str | None, *, create: bool = True) -> Store:
 
     A server that is down is not an error until the store is used. Without `create`, raises `NotFound` for a new one.
     """
-    if url and url.startswith(_REDIS):
-        return _redis_store(url, create)
-    if url and url.startswith(_POSTGRES):
-        return _postgres_store(url, create)
-    if url in ("memory://", "sqlite:///:memory:"):
-        return SQLiteStore(Database(None))
-    path = DEFAULT_FILE if url is None else _sqlite_path(url)
-    if not create and not path.exists():
-        raise NotFound(f"There is no store at {path}.")
-    database = Database(path.absolute())
     if url is None:
+        store = _sqlite_store(DEFAULT_FILE, create)
         DEFAULT_FILE.with_name(".gitignore").write_text("*\n")
-    return SQLiteStore(database)
+        return store
+    if url in IN_MEMORY:
+        return SQLiteStore(Database(None))
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
+        return _sqlite_store(Path(path).expanduser(), create)
+    if url.startswith(_REDIS):
+        return _redis_store(url, create)
+    if url.startswith(_POSTGRES):
+        return _postgres_store(url, create)
+    from worktop.stores.plugins import open_plugin
+
+    return open_plugin(url)
 
 
 def open_index(store: Store) -> Index | None:
@@ -53,26 +56,23 @@ def open_index(store: Store) -> Index | None:
 
 def index_at(url: str, *, create: bool = True) -> Index:
     """The index at a URL."""
-    index = None if url.startswith(_REDIS) else open_index(open_store(url, create=create))
-    if index is None:
+    if url.startswith(_REDIS):
         raise SettingsError("index: Redis cannot hold knowledge and memory. Use postgresql://... or sqlite:///...")
+    if (index := open_index(open_store(url, create=create))) is None:
+        raise SettingsError("index: this store has no open_index(). Use postgresql://... or sqlite:///...")
     return index
 
 
-def _sqlite_path(url: str) -> Path:
-    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
-        return Path(path).expanduser()
-    scheme = url.partition(":")[0]  # the rest may hold a password
-    raise SettingsError(
-        f"store: {repr(scheme) if scheme.replace('+', '').isalnum() else 'this'} is not a kind of store. "
-        "Use sqlite:///path/to/file.db, redis://..., postgresql://... or memory://."
-    )
+def _sqlite_store(path: Path, create: bool) -> Store:
+    if not create and not path.exists():
+        raise NotFound(f"There is no store at {path}.")
+    return SQLiteStore(Database(path.absolute()))
 
 
 def _redis_store(url: str, create: bool) -> Store:
     try:
-        from worktop.stores.redis import Redis
-        from worktop.stores.redis_store import RedisStore
+        from worktop.stores.redis.connection import Redis
+        from worktop.stores.redis.store import RedisStore
     except ImportError as error:
         raise MissingExtra("A Redis store", "redis") from error
     server = Redis(url)
@@ -82,8 +82,8 @@ def _redis_store(url: str, create: bool) -> Store:
 
 def _postgres_store(url: str, create: bool) -> Store:
     try:
-        from worktop.stores.postgres import Postgres
-        from worktop.stores.postgres_store import PostgresStore
+        from worktop.stores.postgres.connection import Postgres
+        from worktop.stores.postgres.store import PostgresStore
     except ImportError as error:
         raise MissingExtra("A PostgreSQL store", "postgres") from error
     database = Postgres(url)

@@ -3,7 +3,7 @@
 A session is an append-only list of opaque records. Appending is a compare-and-set on the list's end, which is all
 the coordination that workers need: one that loses reads the records it missed and decides again. An agent's
 lease, state, finished tool calls and approvals are records too, so the same compare-and-set fences them. Only limits
-that span sessions need more: a tally.
+that span sessions need more: counters.
 """
 
 import math
@@ -28,7 +28,7 @@ class Cursor(NamedTuple):
     epoch: str = ""
     """Tells a session from a deleted one of the same name. Empty while the session does not exist."""
     length: int = 0
-    seal: str = ""
+    checksum: str = ""
     """A hash of the records so far, from a store that can lose its latest writes while workers live on, as in a
     failover. It tells records that were lost from others that took their place."""
 
@@ -50,23 +50,23 @@ class Store(Protocol):
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
         """The session's end and the records past `after`; all of them if it no longer leads through `after`."""
 
-    def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
+    def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
         """Add a record, durably, if the session still ends at `at`. Returns the new end, or None if it does not.
 
         Repeating an append that succeeded adds nothing and returns the same end, so one whose reply was lost can be
-        sent again. Each alias names this session for `find` from now on, in place of any that it named before.
+        sent again. Each prefix hash names this session for `find` from now on, in place of any that it named before.
         """
 
-    def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
-        """This user's session that is named by the last of `aliases` that names any."""
+    def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:
+        """This user's session that is named by the last of `prefix_hashes` that names any."""
 
     def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
         """Sessions last appended to before a time, the latest first. None matches every tenant or user."""
 
     def delete(self, key: Key, length: int | None = None) -> bool:
-        """Remove a session's records and aliases; given a `length`, only if it has that many. Says whether it did."""
+        """Remove a session and its prefix hashes; given a `length`, only if it has so many records. True if it did."""
 
-    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+    def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         """Add to a named group of counters, atomically, and return all of them. With no `amounts`, only read.
 
         The group is dropped `seconds` after it was last added to.
@@ -80,10 +80,10 @@ class StoredSession(NamedTuple):
     epoch: str
     updated: float
     records: list[bytes]
-    aliases: list[bytes]
+    prefix_hashes: list[bytes]
 
 
-class StoredTally(NamedTuple):
+class StoredCounters(NamedTuple):
     name: str
     totals: dict[str, int]
     seconds: float
@@ -94,7 +94,7 @@ class StoredTally(NamedTuple):
 class Copyable(Store, Protocol):
     """A store that can be copied from and to. The engine itself has no use for this."""
 
-    def contents(self) -> Iterator[StoredSession | StoredTally]: ...
+    def contents(self) -> Iterator[StoredSession | StoredCounters]: ...
 
     def restore(self, session: StoredSession) -> bool:
         """Add a whole session, atomically, unless there is one with its key. Says whether it did."""

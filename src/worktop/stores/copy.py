@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from worktop.stores.base import Copyable, Cursor, StoredTally
+from worktop.stores.base import Copyable, Cursor, StoredCounters
 from worktop.stores.index import Index, StoredDocument, StoredVectors
 
 
@@ -16,9 +16,9 @@ class Copy:
 
     def sessions(self, source: Copyable, target: Copyable) -> None:
         for item in source.contents():
-            if isinstance(item, StoredTally):
-                totals = target.tally(item.name, {}, 0) or target.tally(*item)
-                self._count("tallies", totals == item.totals, f"tally {item.name!r}")
+            if isinstance(item, StoredCounters):
+                totals = target.increment(item.name, {}, 0) or target.increment(*item)
+                self._count("counters", totals == item.totals, f"counters {item.name!r}")
             else:
                 same = target.restore(item) or target.read(item.key, Cursor())[1] == item.records
                 self._count("sessions", same, f"session {item.key.session!r} of user {item.key.user!r}")
@@ -26,15 +26,15 @@ class Copy:
     def index(self, source: Index, target: Index) -> None:
         for item in source.contents():
             if isinstance(item, StoredDocument):
-                if (stamp := target.stamps([item.name]).get(item.name)) is None:
+                if (etag := target.etags([item.name]).get(item.name)) is None:
                     target.put_document(*item)
-                self._count("documents", stamp in (None, item.stamp), f"document {item.name!r}")
+                self._count("documents", etag in (None, item.etag), f"document {item.name!r}")
             elif isinstance(item, StoredVectors):
                 target.put_vectors(*item)
                 self.counts["vectors"] += len(item.vectors)
             else:
                 owner, name, body = item
-                same = target.swap_shelf(owner, name, None, body) or target.shelf(owner, name) == body
+                same = target.swap_memories(owner, name, None, body) or target.memories(owner, name) == body
                 self._count("memory scopes", same, f"{owner} {name}")
 
     def _count(self, kind: str, same: bool, name: str) -> None:

@@ -17,20 +17,20 @@ class Totals(NamedTuple):
 
 class Passage(NamedTuple):
     body: bytes
-    digest: str
+    hash: str
     """The key of its vectors, among those owned by `KNOWLEDGE`."""
     length: int
 
 
-class Glance(NamedTuple):
+class IndexSnapshot(NamedTuple):
     totals: Totals
-    stamps: dict[str, str]
-    shelves: list[bytes | None]
+    etags: dict[str, str]
+    memories: list[bytes | None]
 
 
 class StoredDocument(NamedTuple):
     name: str
-    stamp: str
+    etag: str
     passages: Sequence[tuple[Passage, Sequence[str]]]
 
 
@@ -40,24 +40,21 @@ class StoredVectors(NamedTuple):
     vectors: Mapping[str, bytes]
 
 
-class StoredShelf(NamedTuple):
+class StoredMemories(NamedTuple):
     owner: str
     name: str
     body: bytes
 
 
-Item = StoredDocument | StoredVectors | StoredShelf
+Item = StoredDocument | StoredVectors | StoredMemories
 
 
-class Index(Protocol):
-    """Every method is atomic and safe to call from many threads and processes. Vectors are unit float32 arrays."""
+class DocumentIndex(Protocol):
+    """Documents, their passages, and the words that find those."""
 
     def totals(self) -> Totals: ...
 
-    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
-        """`totals`, `stamps` and each `shelf` in one read: all that a call needs unless it searches the documents."""
-
-    def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
+    def put_document(self, name: str, etag: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         """Add or replace a document, given each passage with the words that find it. Words are matched exactly.
 
         A passage gets a positive number, never used again. Vectors that no passage needs any more are deleted.
@@ -66,11 +63,25 @@ class Index(Protocol):
     def remove_document(self, name: str) -> bool:
         """Delete it with its passages and their vectors. False if there was none."""
 
-    def stamps(self, names: Sequence[str]) -> dict[str, str]:
-        """The stamps of those of the documents that exist."""
+    def etags(self, names: Sequence[str]) -> dict[str, str]:
+        """Of those of the documents that exist. An etag changes whenever its document does."""
 
-    def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
+    def postings(self, words: Sequence[str]) -> list[Sequence[int]]:
         """For each word, the numbers of all passages that it finds."""
+
+    def passages(self, numbers: Sequence[int]) -> dict[int, Passage]:
+        """Those of the passages that exist."""
+
+
+class VectorIndex(Protocol):
+    """Unit float32 arrays, by owner, embedder and the hash of their text."""
+
+    def vectors(self, owner: str, embedder: str, hashes: Sequence[str]) -> dict[str, bytes]:
+        """Those of the vectors that are stored."""
+
+    def put_vectors(self, owner: str, embedder: str, vectors: Mapping[str, bytes]) -> None: ...
+
+    def drop_vectors(self, owner: str) -> None: ...
 
     def nearest(self, embedder: str, vector: bytes, limit: int) -> list[int]:
         """The numbers of the passages whose vectors have the greatest dot product with this one, greatest first."""
@@ -78,24 +89,23 @@ class Index(Protocol):
     def unembedded(self, embedder: str, limit: int) -> list[Passage]:
         """Passages that have no vector from this embedder."""
 
-    def passages(self, numbers: Sequence[int]) -> dict[int, Passage]:
-        """Those of the passages that exist."""
 
-    def vectors(self, owner: str, embedder: str, digests: Sequence[str]) -> dict[str, bytes]:
-        """Those of the vectors that are stored."""
+class MemoryIndex(Protocol):
+    """A namespace, which is an owner and a name, holds the memories of one scope as one value."""
 
-    def put_vectors(self, owner: str, embedder: str, vectors: Mapping[str, bytes]) -> None: ...
+    def memories(self, owner: str, name: str) -> bytes | None: ...
 
-    def drop_vectors(self, owner: str) -> None: ...
+    def namespaces(self, owner: str) -> list[str]: ...
 
-    def shelf(self, owner: str, name: str) -> bytes | None:
-        """A shelf is the memories of one scope, as one value."""
+    def swap_memories(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        """Write `new` only if the namespace still holds `old`. None stands for nothing."""
 
-    def shelves(self, owner: str) -> list[str]:
-        """The names of an owner's shelves."""
 
-    def swap_shelf(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
-        """Write `new` only if the shelf still holds `old`. None stands for no shelf."""
+class Index(DocumentIndex, VectorIndex, MemoryIndex, Protocol):
+    """Every method is atomic and safe to call from many threads and processes."""
+
+    def snapshot(self, documents: Sequence[str], namespaces: Sequence[tuple[str, str]]) -> IndexSnapshot:
+        """`totals`, `etags` and `memories` in one read: all that a call needs unless it searches the documents."""
 
     def scrub(self) -> None:
         """Clear what was deleted out of journals and free space, as far as the backend allows."""

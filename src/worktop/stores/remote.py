@@ -1,4 +1,4 @@
-"""What the stores on a server share: their patience, and addresses that are safe to show."""
+"""What the stores on a server share: timeouts, checksums, and addresses that are safe to show."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -35,10 +35,10 @@ class Address:
         return self._shown
 
 
-def seal(previous: str, record: bytes) -> str:
-    """The `Cursor.seal` of a session once this record is added."""
+def checksum(previous: str, record: bytes) -> str:
+    """The `Cursor.checksum` of a session once this record is added."""
     return blake2b(previous.encode() + record, digest_size=8).hexdigest()
 
 
-def seals(records: Iterable[bytes]) -> list[str]:
-    return list(accumulate(records, seal, initial=""))[1:]
+def checksums(records: Iterable[bytes]) -> list[str]:
+    return list(accumulate(records, checksum, initial=""))[1:]

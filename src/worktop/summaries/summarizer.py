@@ -44,7 +44,7 @@ class _Job(NamedTuple):
     epoch: str
     numbers: list[int]
     """Of the history's messages."""
-    amendments: int
+    events: int
     """How many the log had when the job was made."""
     stop: int
     """Where the conversation's summary is to end. Zero if none is due."""
@@ -92,7 +92,7 @@ class Summarizer:
                 key=log.key,
                 epoch=log.cursor.epoch,
                 numbers=[entry.number for entry in entries],
-                amendments=len(log.amendments),
+                events=len(log.events),
                 stop=stop if due else 0,
                 pastes=pastes,
                 count=scene.counter.text,
@@ -179,7 +179,7 @@ def _check(job: _Job, log: Log) -> None:
 
 
 def _retracted(job: _Job, log: Log) -> bool:
-    since = retracted_since(log, job.amendments)
+    since = retracted_since(log, job.events)
     return bool(since) and not since.isdisjoint(job.numbers)
 
 
@@ -188,7 +188,7 @@ def _progress(log: Log, entries: Sequence[Entry]) -> tuple[int, set[int]]:
 
     A branch only grows, so this is worked out again only when the log gains a summary or an amendment.
     """
-    state = next(reversed(log.branches)), len(log.amendments), len(log.summaries)
+    state = next(reversed(log.branches)), len(log.events), len(log.summaries)
     kept = log.derived.get("summaries")
     if not isinstance(kept, tuple) or kept[0] != state:
         found = standing(log.summaries, entries, len(entries))

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from worktop.stores import Copyable, Cursor, Key, Store
-from worktop.stores.base import StoredSession, StoredTally
+from worktop.stores.base import StoredCounters, StoredSession
 
 KEY = Key("tenant", "ann", "s")
 
 
-def extend(store: Store, key: Key, *records: bytes, aliases: Sequence[bytes] = ()) -> Cursor:
+def extend(store: Store, key: Key, *records: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor:
     end = store.read(key, Cursor())[0]
     for record in records:
-        moved = store.append(key, end, record, aliases)
+        moved = store.append(key, end, record, prefix_hashes)
         assert moved
         end = moved
     return end
@@ -40,9 +40,9 @@ class StoreContract:
     def test_a_stale_writer_changes_nothing(self, store: Store) -> None:
         stale, end = extend(store, KEY, b"1"), extend(store, KEY, b"2")
         for at in Cursor(), stale, end._replace(length=3), end._replace(epoch="other"):
-            assert store.append(KEY, at, b"late", [b"alias"]) is None
+            assert store.append(KEY, at, b"late", [b"prefix"]) is None
         assert store.read(KEY, Cursor()) == (end, [b"1", b"2"])
-        assert store.find("tenant", "ann", [b"alias"]) is None
+        assert store.find("tenant", "ann", [b"prefix"]) is None
 
     def test_an_append_can_be_repeated(self, store: Store) -> None:
         first, second, end = (extend(store, KEY, record) for record in (b"1", b"2", b"3"))
@@ -90,43 +90,43 @@ class StoreContract:
         assert abs(latest.updated - time.time()) < 60
         assert store.sessions(None, None, before=latest.updated) == [earlier]
 
-    def test_the_last_known_alias_names_a_session_of_that_user(self, store: Store) -> None:
-        extend(store, KEY, b"1", aliases=[b"\0\xff", b"moved"])
-        extend(store, KEY._replace(session="t"), b"1", aliases=[b"moved", b"moved"])
+    def test_the_last_known_prefix_hash_names_a_session_of_that_user(self, store: Store) -> None:
+        extend(store, KEY, b"1", prefix_hashes=[b"\0\xff", b"moved"])
+        extend(store, KEY._replace(session="t"), b"1", prefix_hashes=[b"moved", b"moved"])
         assert store.find("tenant", "ann", [b"moved", b"\0\xff", b"unknown"]) == "s"
         assert store.find("tenant", "ann", [b"\0\xff", b"moved"]) == "t"
         assert {store.find("tenant", "bob", [b"moved"]), store.find("", "ann", [b"moved"])} == {None}
         store.delete(KEY)
         assert [store.find("tenant", "ann", wanted) for wanted in ([b"\0\xff"], [b"moved"], [])] == [None, "t", None]
 
-    def test_tallies_add_up_under_a_race(self, store: Store) -> None:
+    def test_counters_add_up_under_a_race(self, store: Store) -> None:
         with ThreadPoolExecutor(8) as pool:
-            seen = list(pool.map(lambda _: store.tally("t", {"calls": 1, "cost": 2**40}, 60), range(32)))
+            seen = list(pool.map(lambda _: store.increment("t", {"calls": 1, "cost": 2**40}, 60), range(32)))
         assert sorted(totals["calls"] for totals in seen) == list(range(1, 33))
-        assert store.tally("t", {"calls": -2, "new": 0}, 60) == {"calls": 30, "cost": 2**45, "new": 0}
-        assert store.tally("other", {}, 60) == {}
+        assert store.increment("t", {"calls": -2, "new": 0}, 60) == {"calls": 30, "cost": 2**45, "new": 0}
+        assert store.increment("other", {}, 60) == {}
 
-    def test_a_tally_lasts_from_its_last_addition(self, store: Store) -> None:
-        store.tally("kept", {"a": 1}, 30)
-        store.tally("gone", {"a": 1}, 30)
-        store.tally("gone", {"b": 1}, 0.05)
-        store.tally("kept", {}, 0.05)
+    def test_counters_last_from_their_last_addition(self, store: Store) -> None:
+        store.increment("kept", {"a": 1}, 30)
+        store.increment("gone", {"a": 1}, 30)
+        store.increment("gone", {"b": 1}, 0.05)
+        store.increment("kept", {}, 0.05)
         time.sleep(0.1)
-        assert [store.tally("gone", {}, 60), store.tally("kept", {}, 60)] == [{}, {"a": 1}]
-        assert store.tally("gone", {"a": 5}, 60) == {"a": 5}
+        assert [store.increment("gone", {}, 60), store.increment("kept", {}, 60)] == [{}, {"a": 1}]
+        assert store.increment("gone", {"a": 5}, 60) == {"a": 5}
 
     def test_contents_can_be_restored(self, store: Store) -> None:
         if not isinstance(store, Copyable):
             pytest.skip("the store has no contents() and restore(), so it cannot be copied")
-        end = extend(store, KEY, b"1", b"2", aliases=[b"alias"])
-        store.tally("t", {"a": 1}, 60)
-        session, tally = store.contents()
+        end = extend(store, KEY, b"1", b"2", prefix_hashes=[b"prefix"])
+        store.increment("t", {"a": 1}, 60)
+        session, counters = store.contents()
         assert isinstance(session, StoredSession)
-        assert isinstance(tally, StoredTally)
-        assert (tally[:2], 0 < tally.seconds <= 60) == (("t", {"a": 1}), True)
+        assert isinstance(counters, StoredCounters)
+        assert (counters[:2], 0 < counters.seconds <= 60) == (("t", {"a": 1}), True)
         assert not store.restore(session._replace(records=[b"other"]))
         store.delete(KEY)
         assert store.restore(session)
-        assert (next(store.contents()), store.find("tenant", "ann", [b"alias"])) == (session, "s")
+        assert (next(store.contents()), store.find("tenant", "ann", [b"prefix"])) == (session, "s")
         assert store.append(KEY, end, b"3")
         assert store.read(KEY, Cursor())[1] == [b"1", b"2", b"3"]

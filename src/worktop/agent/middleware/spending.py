@@ -54,17 +54,17 @@ def limits(
         return {scope: tiers.get(run.context.get("tier", ""), tiers["default"]) for scope, tiers in scopes.items()}
 
     async def post(run: Run | RunView, model_calls: int = 0, tool_calls: int = 0) -> Usage:
-        """Bring the day's tally up to this run's usage, and claim the calls that are about to be made.
+        """Bring the day's counters up to this run's usage, and claim the calls that are about to be made.
 
-        Claiming first keeps runs side by side from all taking the last call. Returns the tally without the claim.
+        Claiming first keeps runs side by side from all taking the last call. Returns them without the claim.
         """
         claim = {"model_calls": model_calls, "tool_calls": tool_calls}
         due = Counter(asdict(run.usage))
         due.update(claim)
         posted, run.scratch[own] = run.scratch.get(own, {}), due
         amounts = {key: due[key] - posted.get(key, 0) for key in due if due[key] != posted.get(key, 0)}
-        tally = f"agent {int(time.time() // DAY)} {len(name)} {name} {run.user or ''}"
-        totals = Counter(await bridge.blocking(run.engine.store.tally, tally, amounts, DAY))
+        group = f"agent {int(time.time() // DAY)} {len(name)} {name} {run.user or ''}"
+        totals = Counter(await bridge.blocking(run.engine.store.increment, group, amounts, DAY))
         totals.subtract(claim)
         return Usage(**totals)
 

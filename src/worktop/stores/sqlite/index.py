@@ -1,12 +1,24 @@
-"""The index in SQLite, beside the log: FTS5 finds passages by word, and numpy by vector."""
+"""The index in SQLite, beside the log: FTS5 finds passages by word, and numpy by vector.
+
+In the schema, a stamp is an etag, a digest is a passage's hash, and a shelf is a namespace of memories.
+"""
 
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
-from worktop.stores.sqlite import Database
+from worktop.stores.index import (
+    KNOWLEDGE,
+    IndexSnapshot,
+    Item,
+    Passage,
+    StoredDocument,
+    StoredMemories,
+    StoredVectors,
+    Totals,
+)
+from worktop.stores.sqlite.connection import Database
 
 if TYPE_CHECKING:
     import numpy as np
@@ -55,13 +67,13 @@ class SQLiteIndex:
         with self._database.transaction() as db:
             return _totals(db)
 
-    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
+    def snapshot(self, documents: Sequence[str], namespaces: Sequence[tuple[str, str]]) -> IndexSnapshot:
         with self._database.transaction() as db:
-            return Glance(_totals(db), _stamps(db, documents), [_shelf(db, *place) for place in shelves])
+            return IndexSnapshot(_totals(db), _etags(db, documents), [_memories(db, *place) for place in namespaces])
 
-    def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
+    def put_document(self, name: str, etag: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction(write=True) as db:
-            db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, stamp))
+            db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, etag))
             _replace_passages(db, name, passages)
 
     def remove_document(self, name: str) -> bool:
@@ -69,11 +81,11 @@ class SQLiteIndex:
             _replace_passages(db, name, [])
             return db.execute("DELETE FROM documents WHERE name = ?", (name,)).rowcount > 0
 
-    def stamps(self, names: Sequence[str]) -> dict[str, str]:
+    def etags(self, names: Sequence[str]) -> dict[str, str]:
         with self._database.transaction() as db:
-            return _stamps(db, names)
+            return _etags(db, names)
 
-    def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
+    def postings(self, words: Sequence[str]) -> list[Sequence[int]]:
         import numpy as np
 
         phrases = ['"' + word.replace('"', '""') + '"' for word in words]
@@ -106,13 +118,13 @@ class SQLiteIndex:
         with self._database.transaction() as db:
             return {number: Passage(*rest) for number, *rest in db.execute(sql, (json.dumps(numbers),))}
 
-    def vectors(self, owner: str, embedder: str, digests: Sequence[str]) -> dict[str, bytes]:
+    def vectors(self, owner: str, embedder: str, hashes: Sequence[str]) -> dict[str, bytes]:
         sql = f"SELECT digest, vector FROM vectors WHERE owner = ? AND embedder = ? AND digest {_LISTED}"
         with self._database.transaction() as db:
-            return dict(db.execute(sql, (owner, embedder, json.dumps(digests))))
+            return dict(db.execute(sql, (owner, embedder, json.dumps(hashes))))
 
     def put_vectors(self, owner: str, embedder: str, vectors: Mapping[str, bytes]) -> None:
-        rows = [(owner, digest, embedder, vector) for digest, vector in vectors.items()]
+        rows = [(owner, content_hash, embedder, vector) for content_hash, vector in vectors.items()]
         with self._database.transaction(write=True) as db:
             db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?, ?)", rows)
             if owner == KNOWLEDGE:
@@ -124,17 +136,17 @@ class SQLiteIndex:
             if owner == KNOWLEDGE:
                 db.execute(_NEXT_REVISION)
 
-    def shelf(self, owner: str, name: str) -> bytes | None:
+    def memories(self, owner: str, name: str) -> bytes | None:
         with self._database.transaction() as db:
-            return _shelf(db, owner, name)
+            return _memories(db, owner, name)
 
-    def shelves(self, owner: str) -> list[str]:
+    def namespaces(self, owner: str) -> list[str]:
         with self._database.transaction() as db:
             return [name for (name,) in db.execute("SELECT name FROM shelves WHERE owner = ?", (owner,))]
 
-    def swap_shelf(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+    def swap_memories(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
         with self._database.transaction(write=True) as db:
-            if _shelf(db, owner, name) != old:
+            if _memories(db, owner, name) != old:
                 return False
             db.execute("DELETE FROM shelves WHERE owner = ? AND name = ?", (owner, name))
             if new is not None:
@@ -145,14 +157,14 @@ class SQLiteIndex:
         self._database.scrub()
 
     def contents(self) -> Iterator[Item]:
-        for name, stamp in self._rows("SELECT name, stamp FROM documents"):
+        for name, etag in self._rows("SELECT name, stamp FROM documents"):
             sql = "SELECT body, digest, length, words FROM passages WHERE document = ? ORDER BY number"
-            yield StoredDocument(name, stamp, [(Passage(*row[:3]), row[3].split()) for row in self._rows(sql, name)])
+            yield StoredDocument(name, etag, [(Passage(*row[:3]), row[3].split()) for row in self._rows(sql, name)])
         groups = "SELECT owner, embedder, json_group_array(digest) FROM vectors GROUP BY 1, 2, substr(digest, 1, 1)"
-        for owner, embedder, digests in self._rows(groups):
-            yield StoredVectors(owner, embedder, self.vectors(owner, embedder, json.loads(digests)))
+        for owner, embedder, hashes in self._rows(groups):
+            yield StoredVectors(owner, embedder, self.vectors(owner, embedder, json.loads(hashes)))
         for row in self._rows("SELECT owner, name, body FROM shelves"):
-            yield StoredShelf(*row)
+            yield StoredMemories(*row)
 
     def close(self) -> None:
         self._database.close()
@@ -166,12 +178,12 @@ def _totals(db: sqlite3.Connection) -> Totals:
     return Totals(*db.execute("SELECT revision, passages, length FROM totals").fetchone())
 
 
-def _stamps(db: sqlite3.Connection, names: Sequence[str]) -> dict[str, str]:
+def _etags(db: sqlite3.Connection, names: Sequence[str]) -> dict[str, str]:
     sql = f"SELECT name, stamp FROM documents WHERE name {_LISTED}"
     return dict(db.execute(sql, (json.dumps(names),))) if names else {}
 
 
-def _shelf(db: sqlite3.Connection, owner: str, name: str) -> bytes | None:
+def _memories(db: sqlite3.Connection, owner: str, name: str) -> bytes | None:
     row = db.execute("SELECT body FROM shelves WHERE owner = ? AND name = ?", (owner, name)).fetchone()
     return row[0] if row else None
 
@@ -181,11 +193,11 @@ def _replace_passages(db: sqlite3.Connection, name: str, passages: Sequence[tupl
     db.execute("DELETE FROM passages WHERE document = ?", (name,))
     db.executemany(
         "INSERT INTO passages (document, digest, length, body, words) VALUES (?, ?, ?, ?, ?)",
-        [(name, passage.digest, passage.length, passage.body, " ".join(words)) for passage, words in passages],
+        [(name, passage.hash, passage.length, passage.body, " ".join(words)) for passage, words in passages],
     )
     db.executemany(
         """DELETE FROM vectors AS v WHERE owner = ? AND digest = ?
         AND NOT EXISTS (SELECT 1 FROM passages p WHERE p.digest = v.digest)""",
-        [(KNOWLEDGE, digest) for (digest,) in before],
+        [(KNOWLEDGE, content_hash) for (content_hash,) in before],
     )
     db.execute(_NEXT_REVISION)

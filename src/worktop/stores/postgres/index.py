@@ -1,4 +1,7 @@
-"""The index in PostgreSQL: full-text search finds passages by word, and pgvector by vector."""
+"""The index in PostgreSQL: full-text search finds passages by word, and pgvector by vector.
+
+In the schema, a stamp is an etag, a digest is a passage's hash, and a shelf is a namespace of memories.
+"""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +10,17 @@ from hashlib import blake2b
 from psycopg import errors, sql
 
 from worktop.errors import StoreError
-from worktop.stores.index import KNOWLEDGE, Glance, Item, Passage, StoredDocument, StoredShelf, StoredVectors, Totals
-from worktop.stores.postgres import Connection, Postgres, lock_schema
+from worktop.stores.index import (
+    KNOWLEDGE,
+    IndexSnapshot,
+    Item,
+    Passage,
+    StoredDocument,
+    StoredMemories,
+    StoredVectors,
+    Totals,
+)
+from worktop.stores.postgres.connection import Connection, Postgres, lock_schema
 from worktop.stores.remote import REPLY_SECONDS
 
 MIGRATIONS = [
@@ -31,7 +43,7 @@ MIGRATIONS = [
 ]
 
 _NEXT_REVISION = "UPDATE worktop_totals SET revision = revision + 1"  # its lock also makes writers take turns
-_GLANCE = """SELECT revision, passages, length,
+_SNAPSHOT = """SELECT revision, passages, length,
     ARRAY(SELECT stamp FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (name, place)
         LEFT JOIN worktop_documents USING (name) ORDER BY place),
     ARRAY(SELECT body FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS wanted (owner, name, place)
@@ -51,25 +63,25 @@ class PostgresIndex:
     def totals(self) -> Totals:
         return Totals(*self._query("SELECT revision, passages, length FROM worktop_totals")[0])
 
-    def glance(self, documents: Sequence[str], shelves: Sequence[tuple[str, str]]) -> Glance:
-        owners, names = [owner for owner, _ in shelves], [name for _, name in shelves]
-        ((*totals, stamps, bodies),) = self._query(_GLANCE, ([name.encode() for name in documents], owners, names))
-        found = {name: stamp for name, stamp in zip(documents, stamps, strict=True) if stamp is not None}
-        return Glance(Totals(*totals), found, bodies)
+    def snapshot(self, documents: Sequence[str], namespaces: Sequence[tuple[str, str]]) -> IndexSnapshot:
+        owners, names = [owner for owner, _ in namespaces], [name for _, name in namespaces]
+        ((*totals, etags, bodies),) = self._query(_SNAPSHOT, ([name.encode() for name in documents], owners, names))
+        found = {name: etag for name, etag in zip(documents, etags, strict=True) if etag is not None}
+        return IndexSnapshot(Totals(*totals), found, bodies)
 
-    def put_document(self, name: str, stamp: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
+    def put_document(self, name: str, etag: str, passages: Sequence[tuple[Passage, Sequence[str]]]) -> None:
         with self._database.transaction() as db:
             _replace_document(db, name, passages)
-            db.execute("INSERT INTO worktop_documents VALUES (%s, %s)", (name.encode(), stamp))
+            db.execute("INSERT INTO worktop_documents VALUES (%s, %s)", (name.encode(), etag))
 
     def remove_document(self, name: str) -> bool:
         with self._database.transaction() as db:
             return _replace_document(db, name, [])
 
-    def stamps(self, names: Sequence[str]) -> dict[str, str]:
-        return self.glance(names, []).stamps
+    def etags(self, names: Sequence[str]) -> dict[str, str]:
+        return self.snapshot(names, []).etags
 
-    def holders(self, words: Sequence[str]) -> list[Sequence[int]]:
+    def postings(self, words: Sequence[str]) -> list[Sequence[int]]:
         import numpy as np
 
         # The words are ours already: a cast takes them as they are, where to_tsquery would parse and stem them.
@@ -132,15 +144,15 @@ class PostgresIndex:
         )
         return {number: Passage(*rest) for number, *rest in rows}
 
-    def vectors(self, owner: str, embedder: str, digests: Sequence[str]) -> dict[str, bytes]:
+    def vectors(self, owner: str, embedder: str, hashes: Sequence[str]) -> dict[str, bytes]:
         rows = self._query(
             "SELECT digest, vector FROM worktop_vectors WHERE owner = %s AND embedder = %s AND digest = ANY(%s)",
-            (owner, embedder, list(digests)),
+            (owner, embedder, list(hashes)),
         )
-        return {digest: array("f", vector).tobytes() for digest, vector in rows}
+        return {content_hash: array("f", vector).tobytes() for content_hash, vector in rows}
 
     def put_vectors(self, owner: str, embedder: str, vectors: Mapping[str, bytes]) -> None:
-        rows = [(owner, digest, embedder, _floats(vector)) for digest, vector in sorted(vectors.items())]
+        rows = [(owner, content_hash, embedder, _floats(vector)) for content_hash, vector in sorted(vectors.items())]
         if owner == KNOWLEDGE and rows:
             self._make_searchable(embedder, len(rows[0][-1]))
         with self._database.transaction(REPLY_SECONDS + len(rows) / 10) as db:
@@ -154,17 +166,17 @@ class PostgresIndex:
                 db.execute(_NEXT_REVISION)
             db.execute("DELETE FROM worktop_vectors WHERE owner = %s", (owner,))
 
-    def shelf(self, owner: str, name: str) -> bytes | None:
+    def memories(self, owner: str, name: str) -> bytes | None:
         rows = self._query("SELECT body FROM worktop_shelves WHERE owner = %s AND name = %s", (owner, name))
         return rows[0][0] if rows else None
 
-    def shelves(self, owner: str) -> list[str]:
+    def namespaces(self, owner: str) -> list[str]:
         return [name for (name,) in self._query("SELECT name FROM worktop_shelves WHERE owner = %s", (owner,))]
 
-    def swap_shelf(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+    def swap_memories(self, owner: str, name: str, old: bytes | None, new: bytes | None) -> bool:
         unchanged = "WHERE owner = %(owner)s AND name = %(name)s AND body = %(old)s"
         if old is None and new is None:
-            return self.shelf(owner, name) is None
+            return self.memories(owner, name) is None
         if old is None:
             change = "INSERT INTO worktop_shelves VALUES (%(owner)s, %(name)s, %(new)s) ON CONFLICT DO NOTHING"
         elif new is None:
@@ -177,19 +189,19 @@ class PostgresIndex:
         """Deleted rows are left to the server's own vacuum."""
 
     def contents(self) -> Iterator[Item]:
-        for name, stamp in self._query("SELECT name, stamp FROM worktop_documents"):
+        for name, etag in self._query("SELECT name, stamp FROM worktop_documents"):
             rows = self._query(
                 """SELECT body, digest, length, tsvector_to_array(words) FROM worktop_passages
                 WHERE document = %s ORDER BY number""",
                 (name,),
             )
-            yield StoredDocument(name.decode(), stamp, [(Passage(*row[:3]), row[3]) for row in rows])
+            yield StoredDocument(name.decode(), etag, [(Passage(*row[:3]), row[3]) for row in rows])
         groups = "SELECT owner, embedder, array_agg(digest) FROM worktop_vectors GROUP BY 1, 2, left(digest, 1)"
-        for owner, embedder, digests in self._query(groups):
-            yield StoredVectors(owner, embedder, self.vectors(owner, embedder, digests))
+        for owner, embedder, hashes in self._query(groups):
+            yield StoredVectors(owner, embedder, self.vectors(owner, embedder, hashes))
         for owner, name in self._query("SELECT owner, name FROM worktop_shelves"):
-            if (body := self.shelf(owner, name)) is not None:
-                yield StoredShelf(owner, name, body)
+            if (body := self.memories(owner, name)) is not None:
+                yield StoredMemories(owner, name, body)
 
     def close(self) -> None:
         self._database.close()
@@ -219,7 +231,7 @@ def _replace_document(db: Connection, name: str, passages: Sequence[tuple[Passag
         db.execute(
             """DELETE FROM worktop_vectors v WHERE owner = %s AND digest = ANY(%s)
             AND NOT EXISTS (SELECT FROM worktop_passages p WHERE p.digest = v.digest)""",
-            (KNOWLEDGE, [digest for digest, _ in old]),
+            (KNOWLEDGE, [content_hash for content_hash, _ in old]),
         )
     db.execute(
         "UPDATE worktop_totals SET passages = passages + %s, length = length + %s",

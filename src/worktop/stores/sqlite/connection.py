@@ -12,13 +12,7 @@ from worktop.stores.base import check_format
 
 BUSY_SECONDS = 10
 
-PAGE_BYTES = 512
-"""Small pages pack records tightly. A commit writes whole pages, so they also let the write-ahead log hold more."""
-LEAST_LOG_BYTES, MOST_LOG_BYTES, LOG_SHARE = 64 * 1024, 4 * 2**20, 1 / 16
-WRITES_PER_SIZING = 64
-
-PRAGMAS = f"""
-PRAGMA page_size = {PAGE_BYTES};
+PRAGMAS = """
 PRAGMA synchronous = NORMAL;       -- a commit survives the process being killed, without waiting for the disk
 PRAGMA secure_delete = ON;         -- deleted text is overwritten
 PRAGMA foreign_keys = ON;
@@ -47,7 +41,6 @@ class Database:
             )
             self._connection.executescript(PRAGMAS)
             self._enter_wal_mode()
-            self._writes = 0
 
     def _enter_wal_mode(self) -> None:
         # SQLite does not wait for this lock by itself, and workers that start together all want it.
@@ -59,13 +52,6 @@ class Database:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                     raise
                 self._connection.executescript("BEGIN EXCLUSIVE; COMMIT")  # waits its turn, or times out
-
-    def _size_log(self) -> None:
-        """Emptying the write-ahead log waits for the disk, so the log may grow with the data: that makes it rare."""
-        pages, page = self._connection.execute("SELECT * FROM pragma_page_count, pragma_page_size").fetchone()
-        most = int(min(max(pages * page * LOG_SHARE, LEAST_LOG_BYTES), MOST_LOG_BYTES))
-        self._connection.execute(f"PRAGMA wal_autocheckpoint = {most // page}")
-        self._connection.execute(f"PRAGMA journal_size_limit = {most * 5 // 4}")  # a log that is cut must grow again
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -83,9 +69,6 @@ class Database:
         with self._lock, self._translated():
             if self.path and self._pid != os.getpid():  # a connection must not cross a fork
                 self._connect()
-            if write and self._writes % WRITES_PER_SIZING == 0:
-                self._size_log()
-            self._writes += write
             self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with self._connection:
                 yield self._connection

@@ -29,14 +29,14 @@ Migrations = Sequence[Sequence[str]]
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     """Gives up on a server that has stopped answering, which no setting of libpq does."""
 
-    patience: float = REPLY_SECONDS
+    timeout: float = REPLY_SECONDS
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            return super().wait(gen, interval, timeout or self.patience)
+            return super().wait(gen, interval, timeout or self.timeout)
         except psycopg.errors._WaitTimeout:
             self.close()
-            raise TimeoutError(f"no reply within {self.patience} s") from None
+            raise TimeoutError(f"no reply within {self.timeout} s") from None
 
 
 class Postgres:
@@ -63,12 +63,12 @@ class Postgres:
             return cursor.fetchall() if cursor.description else []
 
     @contextmanager
-    def transaction(self, patience: float = LONG_SECONDS) -> Iterator[Connection]:
-        with self.connection(patience) as db, db.transaction():
+    def transaction(self, timeout: float = LONG_SECONDS) -> Iterator[Connection]:
+        with self.connection(timeout) as db, db.transaction():
             yield db
 
     @contextmanager
-    def connection(self, patience: float = 0) -> Iterator[Connection]:
+    def connection(self, timeout: float = 0) -> Iterator[Connection]:
         if self._pid != os.getpid():  # a connection must not cross a fork
             self._start()
         if not self._free.acquire(timeout=REPLY_SECONDS):
@@ -76,11 +76,11 @@ class Postgres:
         db = None
         try:
             db = self._idle_connection() or Connection.connect(autocommit=True, **self._options)
-            db.patience = REPLY_SECONDS
+            db.timeout = REPLY_SECONDS
             for part, migrations in list(self._pending.items()):
                 self._migrate(db, part, migrations)
                 self._pending.pop(part, None)
-            db.patience = patience or REPLY_SECONDS
+            db.timeout = timeout or REPLY_SECONDS
             yield db
         except (psycopg.Error, TimeoutError) as error:
             reason = str(error).partition("\n")[0]  # further lines may quote a row
@@ -117,7 +117,7 @@ class Postgres:
     def _migrate(self, db: Connection, part: str, migrations: Migrations) -> None:
         if _version(db, part) == len(migrations):  # so a role that may not change the schema can use it
             return
-        db.patience = LONG_SECONDS
+        db.timeout = LONG_SECONDS
         with db.transaction():
             lock_schema(db)
             db.execute("CREATE TABLE IF NOT EXISTS worktop_formats (part text PRIMARY KEY, version integer NOT NULL)")

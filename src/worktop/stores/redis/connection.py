@@ -66,7 +66,7 @@ class Redis:
             return {key.decode() for key in client.scan_iter(f"{self.prefix}:{pattern}", count=1000)}
 
     def _connect(self, create: bool) -> Any:
-        # Left to itself, redis-py sends a command again when its reply is lost, which would count a tally twice.
+        # Left to itself, redis-py sends a command again when its reply is lost, which would add to a counter twice.
         options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "max_connections": 1000}
         options |= {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": REPLY_SECONDS}
         try:

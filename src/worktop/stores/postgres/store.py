@@ -1,14 +1,17 @@
-"""Sessions in PostgreSQL. Reading and appending take one statement each."""
+"""Sessions in PostgreSQL. Reading and appending take one statement each.
+
+In the schema, a seal is a `Cursor.checksum`, an alias is a prefix hash, and a tally is a group of counters.
+"""
 
 import json
 import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 
-from worktop.stores.base import Cursor, Key, SessionInfo, StoredSession, StoredTally
-from worktop.stores.postgres import Postgres
-from worktop.stores.postgres_index import PostgresIndex
-from worktop.stores.remote import seal, seals
+from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.postgres.connection import Postgres
+from worktop.stores.postgres.index import PostgresIndex
+from worktop.stores.remote import checksum, checksums
 
 MIGRATIONS = [
     [
@@ -74,20 +77,20 @@ class PostgresStore:
         )
         return (Cursor(*rows[0][:3]), rows[0][3]) if rows else (Cursor(), [])
 
-    def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
-        sealed = seal(at.seal, record)
+    def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
+        new_checksum = checksum(at.checksum, record)
         ((epoch,),) = self._query(
             "SELECT worktop_append(%s, %s, %s, %s, %s::integer, %s, %s, %s, %s, %s::bytea[])",
-            (*key, *at, at.epoch or secrets.token_hex(8), sealed, record, list(aliases)),
+            (*key, *at, at.epoch or secrets.token_hex(8), new_checksum, record, list(prefix_hashes)),
         )
-        return Cursor(epoch, at.length + 1, sealed) if epoch else None
+        return Cursor(epoch, at.length + 1, new_checksum) if epoch else None
 
-    def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
+    def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:
         rows = self._query(
             """SELECT name FROM unnest(%s::bytea[]) WITH ORDINALITY AS wanted (alias, place)
             JOIN worktop_aliases USING (alias) JOIN worktop_sessions ON id = session
             WHERE tenant = %s AND "user" = %s ORDER BY place DESC LIMIT 1""",
-            (list(aliases), tenant, user),
+            (list(prefix_hashes), tenant, user),
         )
         return rows[0][0] if rows else None
 
@@ -104,7 +107,7 @@ class PostgresStore:
         sql = f"DELETE FROM worktop_sessions WHERE {_NAMED} AND length = coalesce(%s, length) RETURNING 1"
         return bool(self._query(sql, (*key, length)))
 
-    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+    def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         if not amounts:
             rows = self._query(f"SELECT totals FROM worktop_tallies WHERE name = %s AND expires > {_NOW}", (name,))
             return rows[0][0] if rows else {}
@@ -127,33 +130,33 @@ class PostgresStore:
         )[0][0]
         return totals
 
-    def contents(self) -> Iterator[StoredSession | StoredTally]:
+    def contents(self) -> Iterator[StoredSession | StoredCounters]:
         for info in self.sessions(None, None):
             end, records = self.read(info.key, Cursor())
             sql = f"SELECT alias FROM worktop_aliases JOIN worktop_sessions ON id = session WHERE {_NAMED}"
-            aliases = [alias for (alias,) in self._query(sql, info.key)]
+            prefix_hashes = [prefix_hash for (prefix_hash,) in self._query(sql, info.key)]
             if records:
-                yield StoredSession(info.key, end.epoch, info.updated, records, aliases)
+                yield StoredSession(info.key, end.epoch, info.updated, records, prefix_hashes)
         for row in self._query(f"SELECT name, totals, expires - {_NOW} FROM worktop_tallies WHERE expires > {_NOW}"):
-            yield StoredTally(*row)
+            yield StoredCounters(*row)
 
     def restore(self, session: StoredSession) -> bool:
-        sealed = seals(session.records)
+        sums = checksums(session.records)
         with self.database.transaction() as db:
             row = db.execute(
                 "INSERT INTO worktop_sessions VALUES (DEFAULT, %s, %s, %s, %s, %s, %s, %s) "
                 "ON CONFLICT DO NOTHING RETURNING id",
-                (*session.key, session.epoch, len(sealed), sealed[-1], session.updated),
+                (*session.key, session.epoch, len(sums), sums[-1], session.updated),
             ).fetchone()
             if row:
                 db.execute(
                     """INSERT INTO worktop_records SELECT %s, length, seal, body
                     FROM unnest(%s::text[], %b::bytea[]) WITH ORDINALITY AS given (seal, body, length)""",
-                    (*row, sealed, session.records),
+                    (*row, sums, session.records),
                 )
                 db.execute(
                     "INSERT INTO worktop_aliases SELECT unnest(%s::bytea[]), %s ON CONFLICT DO NOTHING",
-                    (session.aliases, *row),
+                    (session.prefix_hashes, *row),
                 )
             return row is not None
 

@@ -1,4 +1,4 @@
-"""Sessions in SQLite."""
+"""Sessions in SQLite. In the schema, an alias is a prefix hash, and a tally is a group of counters."""
 
 import json
 import math
@@ -7,9 +7,9 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from worktop.stores.base import Cursor, Key, SessionInfo, StoredSession, StoredTally
-from worktop.stores.sqlite import Database
-from worktop.stores.sqlite_index import SQLiteIndex
+from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.sqlite.connection import Database
+from worktop.stores.sqlite.index import SQLiteIndex
 
 MIGRATIONS = [
     [
@@ -44,7 +44,7 @@ class SQLiteStore:
             )
             return end, [body for (body,) in rows]
 
-    def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
+    def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
         with self.database.transaction(write=True) as db:
             session, end = _locate(db, key)
             if end != at:
@@ -60,17 +60,17 @@ class SQLiteStore:
                     "UPDATE sessions SET length = ?, updated = ? WHERE id = ?", (end.length, time.time(), session)
                 )
             db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, at.length, record))
-            for alias in aliases:
-                db.execute("REPLACE INTO aliases VALUES (?, ?)", (alias.hex(), session))
+            for prefix_hash in prefix_hashes:
+                db.execute("REPLACE INTO aliases VALUES (?, ?)", (prefix_hash.hex(), session))
             return end
 
-    def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
+    def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:
         with self.database.transaction() as db:
             row = db.execute(
                 """SELECT name FROM json_each(?) AS wanted
                    CROSS JOIN aliases ON alias = wanted.value CROSS JOIN sessions ON sessions.id = session
                    WHERE tenant = ? AND user = ? ORDER BY wanted.key DESC LIMIT 1""",
-                (json.dumps([alias.hex() for alias in aliases]), tenant, user),
+                (json.dumps([prefix_hash.hex() for prefix_hash in prefix_hashes]), tenant, user),
             ).fetchone()
         return row[0] if row else None
 
@@ -93,7 +93,7 @@ class SQLiteStore:
         self.database.scrub()
         return found > 0
 
-    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+    def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         with self.database.transaction(write=bool(amounts)) as db:
             now = time.time()
             if amounts:
@@ -105,7 +105,7 @@ class SQLiteStore:
                 db.execute("UPDATE tallies SET expires = ? WHERE name = ?", (now + seconds, name))
             return dict(db.execute("SELECT counter, total FROM tallies WHERE name = ? AND expires > ?", (name, now)))
 
-    def contents(self) -> Iterator[StoredSession | StoredTally]:
+    def contents(self) -> Iterator[StoredSession | StoredCounters]:
         for info in self.sessions(None, None):
             end, records = self.read(info.key, Cursor())
             with self.database.transaction() as db:
@@ -115,8 +115,8 @@ class SQLiteStore:
         with self.database.transaction() as db:
             rows = db.execute("SELECT DISTINCT name, expires FROM tallies").fetchall()
         for name, expires in rows:
-            if totals := self.tally(name, {}, 0):
-                yield StoredTally(name, totals, expires - time.time())
+            if totals := self.increment(name, {}, 0):
+                yield StoredCounters(name, totals, expires - time.time())
 
     def restore(self, session: StoredSession) -> bool:
         with self.database.transaction(write=True) as db:
@@ -125,7 +125,7 @@ class SQLiteStore:
             row = (*session.key, session.epoch, len(session.records), session.updated)
             id = db.execute("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
             db.executemany("INSERT INTO records VALUES (?, ?, ?)", [(id, *one) for one in enumerate(session.records)])
-            db.executemany("REPLACE INTO aliases VALUES (?, ?)", [(alias.hex(), id) for alias in session.aliases])
+            db.executemany("REPLACE INTO aliases VALUES (?, ?)", [(one.hex(), id) for one in session.prefix_hashes])
             return True
 
     def open_index(self) -> SQLiteIndex:

@@ -1,9 +1,9 @@
 """Sessions in Redis. One user's keys share a hash tag, so in a cluster one script can change them together.
 
-    PREFIX:{TENANT:USER}:sessions        hash: a session's name -> "epoch length seal updated"
-    PREFIX:{TENANT:USER}:records:NAME    list: each record, after its seal
-    PREFIX:{TENANT:USER}:aliases         hash: an alias -> a session's name
-    PREFIX:{TENANT:USER}:aliases:NAME    set: the aliases that the session was given
+    PREFIX:{TENANT:USER}:sessions        hash: a session's name -> "epoch length checksum updated"
+    PREFIX:{TENANT:USER}:records:NAME    list: each record, after its checksum
+    PREFIX:{TENANT:USER}:aliases         hash: a prefix hash -> a session's name
+    PREFIX:{TENANT:USER}:aliases:NAME    set: the prefix hashes that the session was given
     PREFIX:tally:NAME                    hash: a counter -> its total
 
 A session's length is thus held in two keys. If Redis evicts one of them, they disagree.
@@ -18,64 +18,65 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from worktop.errors import StoreError
-from worktop.stores.base import Cursor, Key, SessionInfo, StoredSession, StoredTally
-from worktop.stores.redis import Redis
-from worktop.stores.remote import seal, seals
+from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.redis.connection import Redis
+from worktop.stores.remote import checksum, checksums
 
-_SEAL = 16  # characters
+_WIDTH = 16  # of a checksum, in characters
 
 _SESSION = f"""
-local sessions, records, aliases, own_aliases = unpack(KEYS)
+local sessions, records, hashes, own_hashes = unpack(KEYS)
 local name = ARGV[1]
-local epoch, length, seal = string.match(redis.call('HGET', sessions, name) or ' 0  ', '(%S*) (%d+) (%S*) ')
+local epoch, length, checksum = string.match(redis.call('HGET', sessions, name) or ' 0  ', '(%S*) (%d+) (%S*) ')
 length = tonumber(length)
-local function seal_at(count) return string.sub(redis.call('LINDEX', records, count - 1) or '', 1, {_SEAL}) end
-local function add_alias(alias)
-    redis.call('HSET', aliases, alias, name)
-    redis.call('SADD', own_aliases, alias)
+local function checksum_at(count) return string.sub(redis.call('LINDEX', records, count - 1) or '', 1, {_WIDTH}) end
+local function add_hash(hash)
+    redis.call('HSET', hashes, hash, name)
+    redis.call('SADD', own_hashes, hash)
 end
 """
 _WHOLE = _SESSION + "if redis.call('LLEN', records) ~= length then return -1 end"
 
 _READ = f"""{_WHOLE}
 local known = tonumber(ARGV[3])
-if ARGV[2] ~= epoch or ARGV[4] ~= (known == length and seal or seal_at(known)) then known = 0 end
-return {{epoch, length, seal, redis.call('LRANGE', records, known, -1)}}
+if ARGV[2] ~= epoch or ARGV[4] ~= (known == length and checksum or checksum_at(known)) then known = 0 end
+return {{epoch, length, checksum, redis.call('LRANGE', records, known, -1)}}
 """
 _APPEND = f"""{_WHOLE}
-local at, new_epoch, new_seal = tonumber(ARGV[3]), ARGV[5], ARGV[6]
-if ARGV[2] ~= epoch or at ~= length or ARGV[4] ~= seal then
-    return (ARGV[2] == epoch or at == 0) and seal_at(at + 1) == new_seal and epoch
+local at, new_epoch, new_checksum = tonumber(ARGV[3]), ARGV[5], ARGV[6]
+if ARGV[2] ~= epoch or at ~= length or ARGV[4] ~= checksum then
+    return (ARGV[2] == epoch or at == 0) and checksum_at(at + 1) == new_checksum and epoch
 end
 local now = redis.call('TIME')
-redis.call('RPUSH', records, new_seal .. ARGV[7])
-redis.call('HSET', sessions, name, string.format('%s %d %s %d.%06d', new_epoch, at + 1, new_seal, now[1], now[2]))
-for i = 8, #ARGV do add_alias(ARGV[i]) end
+local entry = string.format('%s %d %s %d.%06d', new_epoch, at + 1, new_checksum, now[1], now[2])
+redis.call('RPUSH', records, new_checksum .. ARGV[7])
+redis.call('HSET', sessions, name, entry)
+for i = 8, #ARGV do add_hash(ARGV[i]) end
 return new_epoch
 """
 _DELETE = f"""{_SESSION}
 if ARGV[2] ~= '' and tonumber(ARGV[2]) ~= length then return 0 end
-for _, alias in ipairs(redis.call('SMEMBERS', own_aliases)) do
-    if redis.call('HGET', aliases, alias) == name then redis.call('HDEL', aliases, alias) end
+for _, hash in ipairs(redis.call('SMEMBERS', own_hashes)) do
+    if redis.call('HGET', hashes, hash) == name then redis.call('HDEL', hashes, hash) end
 end
-return redis.call('HDEL', sessions, name) + redis.call('UNLINK', records, own_aliases)
+return redis.call('HDEL', sessions, name) + redis.call('UNLINK', records, own_hashes)
 """
 _RESTORE = f"""{_WHOLE}
 if length > 0 then return 0 end
 redis.call('HSET', sessions, name, ARGV[2])
 for i = 4, #ARGV do
-    if i < 4 + ARGV[3] then redis.call('RPUSH', records, ARGV[i]) else add_alias(ARGV[i]) end
+    if i < 4 + ARGV[3] then redis.call('RPUSH', records, ARGV[i]) else add_hash(ARGV[i]) end
 end
 return 1
 """
-_ALIASES = f"""{_SESSION}
+_PREFIX_HASHES = f"""{_SESSION}
 local held = {{}}
-for _, alias in ipairs(redis.call('SMEMBERS', own_aliases)) do
-    if redis.call('HGET', aliases, alias) == name then table.insert(held, alias) end
+for _, hash in ipairs(redis.call('SMEMBERS', own_hashes)) do
+    if redis.call('HGET', hashes, hash) == name then table.insert(held, hash) end
 end
 return held
 """
-_TALLY = """
+_INCREMENT = """
 for i = 2, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[i], ARGV[i + 1]) end
 local totals = redis.call('HGETALL', KEYS[1])
 if #ARGV > 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
@@ -90,17 +91,17 @@ class RedisStore:
         self._server = server
 
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
-        epoch, length, sealed, records = self._run(_READ, key, *after)
-        return Cursor(epoch.decode(), length, sealed.decode()), [record[_SEAL:] for record in records]
+        epoch, length, new_checksum, records = self._run(_READ, key, *after)
+        return Cursor(epoch.decode(), length, new_checksum.decode()), [record[_WIDTH:] for record in records]
 
-    def append(self, key: Key, at: Cursor, record: bytes, aliases: Sequence[bytes] = ()) -> Cursor | None:
-        sealed = seal(at.seal, record)
-        epoch = self._run(_APPEND, key, *at, at.epoch or secrets.token_hex(8), sealed, record, *aliases)
-        return Cursor(epoch.decode(), at.length + 1, sealed) if epoch else None
+    def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
+        new_checksum = checksum(at.checksum, record)
+        epoch = self._run(_APPEND, key, *at, at.epoch or secrets.token_hex(8), new_checksum, record, *prefix_hashes)
+        return Cursor(epoch.decode(), at.length + 1, new_checksum) if epoch else None
 
-    def find(self, tenant: str, user: str, aliases: Sequence[bytes]) -> str | None:
+    def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:
         with self._server.client() as client:
-            names = client.hmget(f"{self._owner(tenant, user)}:aliases", aliases) if aliases else []
+            names = client.hmget(f"{self._owner(tenant, user)}:aliases", prefix_hashes) if prefix_hashes else []
         return next((name.decode() for name in reversed(names) if name), None)
 
     def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
@@ -127,28 +128,28 @@ class RedisStore:
     def delete(self, key: Key, length: int | None = None) -> bool:
         return bool(self._run(_DELETE, key, "" if length is None else length))
 
-    def tally(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
+    def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         key = f"{self._server.prefix}:tally:{name}"
-        flat = self._server.run(_TALLY, [key], math.ceil(seconds * 1000), *chain(*amounts.items()))
+        flat = self._server.run(_INCREMENT, [key], math.ceil(seconds * 1000), *chain(*amounts.items()))
         return {counter.decode(): int(total) for counter, total in zip(flat[::2], flat[1::2], strict=True)}
 
-    def contents(self) -> Iterator[StoredSession | StoredTally]:
+    def contents(self) -> Iterator[StoredSession | StoredCounters]:
         for info in self.sessions(None, None):
             end, records = self.read(info.key, Cursor())
             if records:
-                yield StoredSession(info.key, end.epoch, info.updated, records, self._run(_ALIASES, info.key))
+                yield StoredSession(info.key, end.epoch, info.updated, records, self._run(_PREFIX_HASHES, info.key))
         for key in self._server.keys("tally:*"):
             with self._server.client() as client:
                 left = client.pttl(key) / 1000
             name = key.split(":", 2)[2]
             if left > 0:
-                yield StoredTally(name, self.tally(name, {}, 0), left)
+                yield StoredCounters(name, self.increment(name, {}, 0), left)
 
     def restore(self, session: StoredSession) -> bool:
-        sealed = seals(session.records)
-        entry = f"{session.epoch} {len(sealed)} {sealed[-1]} {session.updated}"
-        records = [one.encode() + record for one, record in zip(sealed, session.records, strict=True)]
-        return bool(self._run(_RESTORE, session.key, entry, len(records), *records, *session.aliases))
+        sums = checksums(session.records)
+        entry = f"{session.epoch} {len(sums)} {sums[-1]} {session.updated}"
+        records = [one.encode() + record for one, record in zip(sums, session.records, strict=True)]
+        return bool(self._run(_RESTORE, session.key, entry, len(records), *records, *session.prefix_hashes))
 
     def close(self) -> None:
         self._server.close()

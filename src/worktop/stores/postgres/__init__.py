@@ -1,0 +1,1 @@
+"""Sessions and the index in PostgreSQL."""

@@ -1,0 +1,1 @@
+"""Sessions and the index in a SQLite file, or in memory."""
