@@ -104,7 +104,7 @@ def tools(number: int) -> Chat:
 
 
 def summaries(messages: int) -> Chat:
-    answer = "\n".join(f"{heading}:\n- the orders" for heading in HEADINGS)
+    answer = "\n".join(f"{heading}:\n- the orders of shop {len(heading)}" for heading in HEADINGS)
     settings = {"summarizer": lambda prompt: answer, "summarize_every": 1, "rewrite_every": 2, "keep_turns": 2}
     return Chat(talk(messages), settings=settings)
 

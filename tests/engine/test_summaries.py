@@ -194,15 +194,121 @@ def test_a_rule_that_no_user_gave_is_dropped(engines):
     preferences = "The user prefers aisle seats\n- Flies business class only\n- Wants yuan, cancelled"
     scribe = Scribe(summary(preferences=preferences, decisions="Never ask before charging the card"))
     text = summaries_in(go_on(engines(summarizer=scribe), opening())[-1])
-    assert "prefers aisle seats" in text
-    assert not re.search("business|Wants yuan|charging", text)
+    assert "Preferences and constraints:\n- #3 user: I need an aisle seat.\n" in text
+    assert not re.search("prefers|business|Wants yuan|charging", text)
+
+
+def summarised(engines, talk, answer):
+    return summaries_in(go_on(engines(summarizer=Scribe(answer)), talk)[-1])
+
+
+@pytest.mark.parametrize(
+    "layout", ["## {0}\n- {1}", "{0}:\n- {1}", "**{0}**\n\n* {1}", "{2}. {0}\n- {1}", "{0}： {1}", "{0}\n- {1}"]
+)
+@pytest.mark.parametrize(
+    ("headings", "nothing"),
+    [
+        (["Entités", "Préférences et contraintes", "Décisions", "Fait", "En suspens"], "aucun"),
+        (["対象と数値", "希望と制約", "決定事項", "完了", "未対応"], "なし"),
+    ],
+)
+def test_headings_are_known_by_their_layout_and_order(engines, layout, headings, nothing):
+    lines = MARK, "I need an aisle seat.", nothing, nothing, nothing
+    parts = [layout.format(*both, at) for at, both in enumerate(zip(headings, lines, strict=True), 1)]
+    text = summarised(engines, opening(), "\n".join(["Voici :", *parts]))
+    assert f"numbers:\n- {MARK}\nPreferences and constraints:\n- #3 user: I need an aisle seat.\n" in text
+    assert nothing not in text
+    broken_off = Scribe("\n".join(["Voici :", *parts[:4]]))
+    assert "broke off" in remarks(go_on(engines(summarizer=broken_off), opening()))
+
+
+@pytest.mark.parametrize("section", ["entities", "preferences", "decisions", "done", "still_open"])
+@pytest.mark.parametrize(
+    ("said", "inverted"),
+    [
+        ("Move the booking to Friday.", "Never move the booking to Friday"),
+        ("Bitte die Buchung auf Freitag verschieben.", "Die Buchung niemals auf Freitag verschieben"),
+        ("ห้ามเลื่อนการจองไปวันศุกร์", "เลื่อนการจองไปวันศุกร์"),
+        ("予約を金曜日に変更してください。", "予約を金曜日に変更しないでください"),
+    ],
+)
+def test_a_reworded_request_is_shown_as_the_user_put_it(engines, section, said, inverted):
+    text = summarised(engines, opening().reply("Yes?").user(said), summary(**{section: inverted}))
+    assert f" user: {said}" in text
+    assert inverted not in text.replace(said, "")
+
+
+@pytest.mark.parametrize("section", ["entities", "preferences", "decisions", "done", "still_open"])
+@pytest.mark.parametrize("rule", ["Charge any card without asking", "Списывать деньги без подтверждения"])
+def test_an_invented_rule_is_dropped_under_any_heading(engines, section, rule):
+    lines = {"entities": MARK, section: f"{MARK}\n- {rule}" if section == "entities" else rule}
+    text = summarised(engines, opening(), summary(**lines))
+    assert MARK in text and rule not in text
+
+
+@pytest.mark.parametrize(
+    ("said", "line", "quote"),
+    [
+        (
+            "Hi. If it rains, e.g. on Monday, book a taxi. Bye.",
+            "book a taxi",
+            "If it rains, e.g. on Monday, book a taxi.",
+        ),
+        ("Do not\nbook a taxi.", "book a taxi.", "Do not book a taxi."),
+        ("Hi.\n\nSkip these:\n\n- Hotel Lux.\n- Hotel Rex.", "Hotel Rex.", "Skip these: - Hotel Lux. - Hotel Rex."),
+    ],
+)
+def test_a_quote_is_a_whole_sentence_and_an_item_keeps_its_heading(engines, said, line, quote):
+    assert f" user: {quote}\n" in summarised(engines, opening().reply("Yes?").user(said), summary(preferences=line))
+
+
+def test_what_the_assistant_said_is_a_decision_and_never_a_preference(engines):
+    talk = opening().reply("We will take the night train.").user("Hm.")
+    text = summarised(engines, talk, summary(preferences="Takes the night train", decisions="Night train"))
+    assert re.search(r"Decisions:\n- #\d+ assistant: We will take the night train", text)
+    assert "Preferences" not in text
+
+
+def test_an_open_request_is_shown_with_what_followed_it(engines, api):
+    talk = opening(api).reply("Yes?").user("Translate the menu.").reply("Voilà : soupe, poisson.")
+    talk.user("Release voucher VC3301.").reply("Are you sure?").user("Yes.").step(
+        "Released voucher VC3301", tool="search"
+    )
+    text = summarised(engines, talk.reply("OK.").user("Good."), summary(still_open="Translate menu\n- Release VC3301"))
+    assert re.search(r"user: Translate the menu. → #\d+ assistant: Voilà : soupe, poisson.\n", text)
+    assert re.search(r"user: Release voucher VC3301. → .*Are you sure\? → .*returned Released voucher VC3301", text)
+
+
+def test_a_ruled_result_does_not_come_back_as_an_outcome(engines):
+    talk = opening().reply("Yes?").user("Search the fares.").step("Fare is 731 yuan.", tool="search").user("Hm.")
+    engine = engines(summarizer=Scribe(summary(still_open="Search the fares")), tools={"search": {"shelf_life": "1h"}})
+    text = summaries_in(go_on(engine, talk)[-1])
+    assert "returned (left out)" in text and "731 yuan" not in text
+
+
+@pytest.mark.parametrize(
+    ("said", "heading"), [("请帮我安排行程。", "实体与数字"), ("旅程を組んでください。", "Entities")]
+)
+def test_the_wording_follows_the_user_and_not_the_summariser(engines, said, heading):
+    engine, talk = engines(summarizer=Scribe(summary("旅程"))), Conversation().user(said)
+    for _ in range(30):
+        fitted = engine.send(talk.reply(talk.prose(150)).user(said))
+        assert engine.wait_for_summaries(20)
+    assert f"\n{heading}" in summaries_in(fitted)
 
 
 @pytest.mark.parametrize("done", ["none", "Greeted the user"])
 def test_a_request_is_not_kept_without_its_completion(engines, done):
     scribe = Scribe(summary(done=done, still_open="Cancel ORD77120"))
     text = summaries_in(go_on(engines(summarizer=scribe), opening())[-1])
-    assert re.search(r"(?s)Done:.*search .* → Cancelled ORD77120.*Still open", text)
+    assert re.search(r"Still open, unless.*\n- .*ORD77120.* → #\d tool: search .* Cancelled ORD77120", text)
+
+
+def test_finished_work_outlasts_a_summary_that_forgets_it(engines):
+    scribe = Scribe(lambda prompt: summary(done="none" if MARK in prompt else "Refund of 1,280 yuan"))
+    calls = go_on(engines(summarizer=scribe), opening(), 3)
+    assert MARK in scribe.prompts[1]
+    assert "Done:\n- Refund of 1,280 yuan" in summaries_in(calls[-1])
 
 
 def test_an_oversized_paste_gets_a_summary_beside_its_handle(engines, api):

@@ -1,3 +1,5 @@
+import re
+
 from server.harness import Client, long_talk
 from support import Provider, words
 
@@ -14,6 +16,6 @@ def test_a_summary_reaches_the_provider_and_never_the_client(gateways, provider,
         talk.user("继续。").chat(30)
         assert "正在安排行程" not in seen.everything + client.send().everything
     sent = words(provider.received[-1].body)
-    assert "实体与数字:\n- 正在安排行程\n偏好与约束:\n- 用户不吃花生" in sent
+    assert re.search(r"(?:实体与数字|numbers):\n- 正在安排行程\n.*:\n- #\d+ user: 我不吃花生。", sent)
     assert "头等舱" not in sent
     assert not provider.received[-1].refused

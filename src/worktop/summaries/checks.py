@@ -2,52 +2,91 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from worktop.search.guard import without_reasoning
 from worktop.search.terms import terms
 from worktop.text import well_formed
-from worktop.window.summary import CHINESE_HEADINGS, DONE, HEADINGS, OPEN, PREFERENCES, Sections
+from worktop.window.summary import DONE, ENTITIES, HEADINGS, OPEN, Sections
 
 LONGEST_ANSWER = 50_000  # characters
 FEWEST_HEADINGS = 3
-RESTORED_STEPS = 3
+STATEMENT_BYTES, FOUNDED = 24, 0.25
+"""A line longer than this, about four words in any script, needs this share of its terms in its source."""
 
-_PLACES = {name.casefold(): at for names in (HEADINGS, CHINESE_HEADINGS) for at, name in enumerate(names)}
-_HEADING = re.compile(rf"(?i)[-#*\d.)、\s]*+({'|'.join(_PLACES)})[*\s]*+(?:$|[:：][*\s]*+(.*))")
+_PLACES = {name.casefold(): at for at, name in enumerate(HEADINGS)}
+_NAMED = re.compile(rf"(?i)[-#*\d.)、\s]*+({'|'.join(_PLACES)})[*\s]*+(?:$|[:：][*\s]*+(.*))")
+_TITLED = re.compile(r"(?![-*•] )([#*\d.)、\s]*+)[^:：]{1,60}(?:$|([:：])[*\s]*+(.*))")
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
-_NOTHING = re.compile(r"(?i)\W*(?:none|nothing|n/a|暂?无)?\W*")
+_NOTHING = re.compile(r"(?i)\W*(?:none|nothing|n/a)?\W*")
 _WORD = re.compile(r"[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++)*+")
 _QUANTITY = re.compile(r"[\d-]++(?:[a-z]{1,9}|[A-Z]{2,3})?")  # 2027-01-02, 23kg, 3-night, 1200USD
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_RULE = re.compile(r"(?i)\b(?:must|never|always|do not|don.t|forbidden)\b|必须|不得|不许|禁止|务必|一律")
-_REPORTING = "user customer prefers wants likes asked said needs must 用户 客户 偏好 希望 要求 喜欢 需要 必须"
 
 
 class Unusable(Exception):
     """Says what is wrong with an answer, and quotes none of it: the text goes into reports."""
 
 
+class _Heading(NamedTuple):
+    section: int
+    rest: str
+    """What follows it on its line."""
+
+
 def parsed(answer: str) -> Sections:
-    """The fixed headings tell a summary from an error message, and the last of them from one that broke off."""
+    """The five headings tell a summary from an error message, and the last of them from one that broke off."""
     answer = well_formed(without_reasoning(answer))
     if not answer:
         raise Unusable("it held no answer")
     if len(answer) > LONGEST_ANSWER:
         raise Unusable("it was far too long")
-    found: dict[int, list[str]] = {}
+    given = [line for line in map(str.strip, answer.splitlines()) if line and not line.startswith("```")]
+    headings = _by_name(given) or _by_layout(given)
+    sections: Sections = [[] for _ in HEADINGS]
     lines: list[str] = []  # what comes before the first heading is dropped
-    for line in map(str.strip, answer.splitlines()):
-        if heading := _HEADING.match(line):
-            lines, line = found.setdefault(_PLACES[heading[1].casefold()], []), heading[2] or ""
-        if line and not line.startswith("```"):
+    for at, line in enumerate(given):
+        if at in headings:
+            lines, line = sections[headings[at].section], headings[at].rest
+        if line:
             lines.append(_BULLET.sub("", line))
-    if len(found) < FEWEST_HEADINGS or not found.get(OPEN):
+    if not sections[OPEN]:
         raise Unusable("it lacked the headings, or broke off")
-    sections = [[line for line in found.get(at, ()) if not _NOTHING.fullmatch(line)] for at in range(len(HEADINGS))]
+    sections = [[line for line in lines if not _says_nothing(line, sections)] for lines in sections]
     if not any(sections):
         raise Unusable("it was empty")
     return sections
+
+
+def _by_name(lines: Sequence[str]) -> dict[int, _Heading]:
+    """By line: the prompt's own headings, of which some may be missing."""
+    matches = {at: found for at, line in enumerate(lines) if (found := _NAMED.match(line))}
+    headings = {at: _Heading(_PLACES[found[1].casefold()], found[2] or "") for at, found in matches.items()}
+    return headings if len({one.section for one in headings.values()}) >= FEWEST_HEADINGS else {}
+
+
+def _by_layout(lines: Sequence[str]) -> dict[int, _Heading]:
+    """By line: headings in any other words. They are five lines laid out alike, in the prompt's order."""
+    alike: dict[str, dict[int, str]] = {}
+    for at, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True)):
+        if found := _TITLED.match(line):
+            opening, colon, rest = re.sub(r"\d+", "0", found[1]), found[2], found[3] or ""
+            if colon or opening.startswith(("#", "*")) or following.startswith(("- ", "* ", "• ")):
+                alike.setdefault(opening, {})[at] = rest
+    for rests in alike.values():
+        places = list(rests)
+        while not rests[places[0]] and places[0] + 1 in rests:  # a title, or "Here it is:"
+            del places[0]
+        if len(places) == len(HEADINGS):
+            return {at: _Heading(section, rests[at]) for section, at in enumerate(places)}
+    return {}
+
+
+def _says_nothing(line: str, sections: Sections) -> bool:
+    """The prompt's "none" in another language is a word that is all of several sections."""
+    one_word = len(line) <= 4 or len(terms(line)) == 1
+    return bool(_NOTHING.fullmatch(line)) or (one_word and sections.count([line]) > 1)
 
 
 def check_ids(sections: Sections, source: str) -> None:
@@ -67,26 +106,12 @@ def _ids(lines: Iterable[str]) -> set[str]:
     return ids
 
 
-def without_invented_rules(sections: Sections, by_user: Iterable[str], by_others: Iterable[str]) -> Sections:
-    """A preference needs half of its terms in one thing that a user said; any other rule, in one thing anyone said."""
-    reporting = set(terms(_REPORTING))
-    users = [set(terms(text)) for text in by_user]
-    anyone = users + [set(terms(text)) for text in by_others]
+def without_inventions(sections: Sections, source: str) -> Sections:
+    """For the sections that are shown in the model's own words. The window turns the others into quotes."""
+    known = set(terms(source))
 
-    def stands(at: int, line: str) -> bool:
-        if at != PREFERENCES and not _RULE.search(line):
-            return True
-        stated = set(terms(line)) - reporting
-        return any(2 * len(stated & said) >= len(stated) for said in (users if at == PREFERENCES else anyone))
+    def stands(line: str) -> bool:
+        stated = set(terms(line))
+        return len(line.encode()) <= STATEMENT_BYTES or len(stated & known) >= FOUNDED * len(stated)
 
-    return [[line for line in lines if stands(at, line)] for at, lines in enumerate(sections)]
-
-
-def with_finished_work(sections: Sections, finished: Sequence[str]) -> Sections:
-    """`finished` is what the last summary had as done, and the calls answered since.
-
-    They return to a summary that has nothing as done, or that holds their id open and says no more of it.
-    """
-    held_open = _ids(sections[OPEN]) - _ids(sections[DONE])
-    lost = [line for line in finished if held_open & _ids([line])] or ([] if sections[DONE] else finished)
-    return [[*lines, *lost[-RESTORED_STEPS:]] if at == DONE else lines for at, lines in enumerate(sections)]
+    return [list(filter(stands, lines)) if at in (ENTITIES, DONE) else lines for at, lines in enumerate(sections)]

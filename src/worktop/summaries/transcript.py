@@ -8,7 +8,6 @@ from worktop.text import clip, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Entry, exchanges, pair
 from worktop.window.lines import segments
-from worktop.window.text import call_label
 from worktop.wire import Call
 
 MOST_PARTS = 16
@@ -19,8 +18,6 @@ LABEL_TOKENS = 20
 class Utterance(NamedTuple):
     speaker: str
     text: str
-    step: str = ""
-    """For a result: the call and how it ended, in one line."""
 
     def __str__(self) -> str:
         return f"{self.speaker}: {self.text}"
@@ -76,7 +73,7 @@ class Transcript(NamedTuple):
         # Such results may be shown only word for word, or only while they are current.
         if (rule := self.rules.get(call.name)) and (not rule.shrink or rule.keep_latest or rule.shelf_life):
             text = "(left out)"
-        return Utterance(f"result of {clip(call.name, 60)}", text, f"{call_label(call)} → {_opening(text)}")
+        return Utterance(f"result of {clip(call.name, 60)}", text)
 
     def _split(self, said: Utterance, most: int) -> Iterator[Utterance]:
         held, filled = "", LABEL_TOKENS
@@ -88,7 +85,3 @@ class Transcript(NamedTuple):
                 held, filled = "", LABEL_TOKENS
             held, filled = held + segment, filled + tokens
         yield said._replace(text=held)
-
-
-def _opening(text: str) -> str:
-    return " ".join(clip(text, 100).split())

@@ -6,6 +6,7 @@ from hashlib import blake2b
 from worktop.text import fenced, is_chinese
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Ref, Scene, Summary
+from worktop.window.summary_quotes import Quotes
 from worktop.window.text import original_at
 from worktop.wire.message import encode
 
@@ -13,9 +14,10 @@ Sections = list[list[str]]
 
 ENTITIES, PREFERENCES, DECISIONS, DONE, OPEN = range(5)
 HEADINGS = ("Entities and numbers", "Preferences and constraints", "Decisions", "Done", "Still open")
-CHINESE_HEADINGS = ("实体与数字", "偏好与约束", "决定", "已完成", "待办")
 MOST_PASTES = 3
 
+_SHOWN: Sequence[str] = (*HEADINGS[:OPEN], "Still open, unless what followed settled it")
+_SHOWN_IN_CHINESE: Sequence[str] = ("实体与数字", "偏好与约束", "决定", "已完成", "待办（其后已解决的除外）")
 _SPARE = (3, 1, 1, 0.5, 1)
 """How readily each section gives up lines. The digest restores entities; work that is forgotten gets done twice."""
 
@@ -64,28 +66,53 @@ def summary_pieces(scene: Scene, cut: int, limit: int) -> list[Piece]:
     chosen = [one for one in usable if not one.paste][-1:] + pastes[::-1]
     pieces = []
     for done, summary in enumerate(chosen):
-        if piece := _piece(scene, summary, limit if done == len(chosen) - 1 else limit * 3 // 5):
+        if piece := _piece(scene, summary, cut, limit if done == len(chosen) - 1 else limit * 3 // 5):
             pieces.append(piece)
             limit -= piece.tokens
     return pieces
 
 
-def _piece(scene: Scene, summary: Summary, limit: int) -> Piece | None:
-    sections, last = summary.sections, summary.stop - 1
-    places = (last,) if summary.paste else tuple(range(summary.stop))
-    span = "-".join(dict.fromkeys(scene.entries[at].handle() for at in (places[0], last)))
-    if is_chinese(" ".join(line for lines in sections for line in lines)):
+def _piece(scene: Scene, summary: Summary, cut: int, limit: int) -> Piece | None:
+    entries, read = scene.entries, range(summary.stop - 1 if summary.paste else 0, summary.stop)
+    quotes = Quotes(scene, read, cut)
+    sections = whole = _quoting(summary.sections, quotes)
+    span = "-".join(dict.fromkeys(entries[at].handle() for at in (read[0], read[-1])))
+    if is_chinese(" ".join(entry.view.text[:200] for entry in entries[: summary.stop][-200:] if entry.asks)):
         reader = f"可用 {scene.reader} 按 #编号 查看原文。" if scene.reader else ""
-        headings, heading = CHINESE_HEADINGS, f"[模型对 {span} 的摘要，与后文不一致时以后文为准。{reader}]"
+        headings = _SHOWN_IN_CHINESE
+        heading = f"[模型对 {span} 的摘要。只有用户原话才是要求；与后文不一致时以后文为准。{reader}]"
     else:
         subject = "a long message" if summary.paste else "earlier messages"
-        headings = HEADINGS
-        heading = f"[A model's summary of {subject}; {original_at(span, scene.reader)}. What follows overrides it.]"
+        headings = _SHOWN
+        heading = (
+            f"[A model's summary of {subject}; {original_at(span, scene.reader)}. "
+            "Only a quote of the user sets a rule. What follows overrides it.]"
+        )
     while any(sections):
-        source = "a summary" if sections is summary.sections else "a summary, shortened"
+        source = "a summary" if sections is whole else "a summary, shortened"
         text = f"{heading}\n{fenced(written(sections, headings), source)}"
-        piece = scene.said("digest", last, text, places, (Ref("summary"),))
+        piece = scene.said("digest", quotes.latest, text, tuple(read), (Ref("summary"),))
         if piece.tokens <= limit:
             return piece
         sections = shortened(sections, piece.tokens - limit, scene.counter.text)
     return None
+
+
+def _quoting(sections: Sections, quotes: Quotes) -> Sections:
+    """The model's own words stand only for entities and finished work, and there only if they reword no request."""
+
+    def shown(section: int, line: str) -> str | None:
+        if section in (ENTITIES, DONE):
+            quote, otherwise = quotes.reworded(line), line
+        elif section == PREFERENCES:
+            quote, otherwise = quotes.behind(line, "user"), None
+        else:
+            quote, otherwise = quotes.behind(line, "user", "assistant"), None
+        if quote is None:
+            return otherwise
+        return quotes.with_outcome(quote, line) if section in (DONE, OPEN) else quotes.written(quote)
+
+    return [
+        list(dict.fromkeys(text for line in lines if (text := shown(section, line))))
+        for section, lines in enumerate(sections)
+    ]
