@@ -98,6 +98,7 @@ _ADDED = {
     "memory": "memories",
     "passage": "passages from knowledge",
     "recall": "recalled turns",
+    "attachments": "recalled attachments",
     "summary": "a model's summary",
     "digest": "stands for what moved out",
     "notes": "for this turn",

@@ -16,6 +16,7 @@ from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, 
 from worktop.report import Report, report_of
 from worktop.stores import Cursor, Key
 from worktop.text import well_formed
+from worktop.window.attachments import attachments_of
 from worktop.window.history import Entry
 from worktop.wire import WIRES, Json, Message, View
 from worktop.wire.base import expect
@@ -30,6 +31,8 @@ class Page(str):
 
     number: int
     pages: int
+    attachments: list[Json]
+    """The message's images, files and audio, as the provider's content parts. A range has none."""
 
 
 class VisibleHistory(NamedTuple):
@@ -102,18 +105,19 @@ class Session:
         log = self._log()
         number, result, last = _parse(handle)
         if last is None:
-            text = _original(self._entry(log, number, result), result)
+            entry = self._entry(log, number, result)
+            text, attachments = _original(entry, result), attachments_of(entry, result)
         else:
-            entries = self._entries(log)
+            entries, attachments = self._entries(log), []
             start, end = (_place(entries, self._entry(log, one)) for one in (number, last))
             shown = (entry for entry in entries[start : end + 1] if None not in entry.retracted)
-            text = "\n\n".join(f"{entry.handle()} {entry.view.role}: {_text(entry.message)}" for entry in shown)
+            text = "\n\n".join(f"{entry.handle()} {entry.view.role}: {_text(entry)}" for entry in shown)
         page, size = expect(page, int, "page"), expect(size, int, "size")
         pages = max(math.ceil(len(text) / max(size, 1)), 1)
         if size < 1 or not 1 <= page <= pages:
             raise InvalidInput(f"{handle} has pages 1 to {pages} of {size} characters; there is no page {page}.")
         found = Page(text[(page - 1) * size : page * size])
-        found.number, found.pages = page, pages
+        found.number, found.pages, found.attachments = page, pages, attachments
         return found
 
     def pin(self, message: str | Mapping[str, Any] | None = None, *, call_id: str | None = None) -> None:
@@ -254,12 +258,15 @@ def _place(entries: list[Entry], entry: Entry) -> int:
 def _original(entry: Entry, result: int | None) -> str:
     if entry.retracted & {None, result} or (len(entry.view.results) == 1 and entry.retracted):
         raise NotFound(f"{entry.handle(result)} was retracted.")
-    return _text(entry.message) if result is None or entry.view.attachments else entry.view.results[result].text
+    return _text(entry, result)
 
 
-def _text(message: Message) -> str:
-    view = message.view
+def _text(entry: Entry, result: int | None = None) -> str:
+    view, attached = entry.view, attachments_of(entry, result)
     texts = [*(r.text for r in view.results), view.text, *(f"{call.name} {call.arguments}" for call in view.calls)]
-    if view.attachments or not (view.results or any(texts)):  # only the provider's JSON holds all of it
-        return json.dumps(message.raw, ensure_ascii=False)
-    return "\n".join(filter(None, texts))
+    unknown_blocks = view.attachments and not attachments_of(entry) and not entry.retracted
+    if unknown_blocks or not (view.results or view.attachments or any(texts)):
+        return json.dumps(entry.message.raw, ensure_ascii=False)  # only the provider's JSON holds all of it
+    kinds = ("image" if "image" in part["type"] else "file" for part in attached)
+    marks = [f"[{kind} attached to {entry.handle(result)}]" for kind in kinds]
+    return "\n".join(filter(None, [*(texts if result is None else [texts[result]]), *marks]))

@@ -9,7 +9,20 @@ import openai
 import pydantic
 import pytest
 
-from support import APIS, CHAT, CLAUDE, RESPONSES, Failure, Provider, Reply, ToolCall, blocks, history, words
+from support import (
+    APIS,
+    CHAT,
+    CLAUDE,
+    RESPONSES,
+    Conversation,
+    Failure,
+    Provider,
+    Reply,
+    ToolCall,
+    blocks,
+    history,
+    words,
+)
 from worktop import Agent, Engine, RunFailed, tool
 from worktop.agent import Model, wrap_model
 
@@ -145,3 +158,14 @@ def test_an_admin_key_is_never_sent_to_a_model(engine, monkeypatch):
         with pytest.raises(TypeError, match="authentication"):
             Agent(Model(NAMES[CHAT], client=client), engine=engine).run_sync("Hello")
     assert not provider.received
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_recall_shows_the_model_an_image(api):
+    image, recall = Conversation(api).image(), Reply(calls=[ToolCall("recall", {"handle": "#1"})])
+    with Provider("Seen.", recall, "A dent.") as provider, Engine(store="memory://") as engine:
+        agent = agent_for(api, provider, engine, tools=[weather])
+        agent.run_sync([image], session="s")
+        agent.run_sync("What was in it?", session="s")
+    assert not any(one.refused for one in provider.received)
+    assert blocks(history(provider.received[-1].body))[-1] == ("user", image)

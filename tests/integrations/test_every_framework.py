@@ -248,3 +248,17 @@ def test_a_missing_framework_names_its_extra(module, needs, monkeypatch):
 
     with pytest.raises(MissingExtra, match=module.replace("_", "-")):
         import_module(f"worktop.integrations.{module}")
+
+
+@every_pair
+def test_recall_shows_an_image_that_left_the_window(framework, api, engine, provider):
+    recall = Reply(calls=[ToolCall("recall", {"handle": "#3"})])
+    provider.script.extend(["你好。", "看到了。", *lookups(api, 12, width=7), "查完了。", recall, "是红色的。"])
+    agent = framework(engine, provider, api)
+    for text in ("你好。", "这是包裹的照片。", TASK, "照片里是什么颜色？"):
+        agent.say(text, image="包裹的照片" in text)
+
+    *_, before, after = sent(provider)
+    assert PIXEL not in words(before)
+    role, part = blocks(history(after))[-1]
+    assert role == "user" and "image" in part["type"] and PIXEL in words(part)

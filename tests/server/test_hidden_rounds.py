@@ -209,3 +209,15 @@ def test_a_hidden_round_does_not_bring_back_what_was_retracted(gateway, provider
     client.talk.user("Thanks")
     client.send()
     assert extends(provider)
+
+
+def test_recall_shows_an_image_out_of_sight(gateway, provider, api):
+    provider.script += [Reply("", [ToolCall("recall", {"handle": "#3"})]), "A dent.", "Welcome."]
+    talk = Conversation(api, model=MODELS[api]).user("Hello").reply("Yes?")
+    client = Client(gateway, talk.user("Look.", talk.image()).chat(100))
+    assert client.send().text == "A dent."
+    first, second = (blocks(history(one.body)) for one in provider.received)
+    assert ("user", talk.image()) not in first and second[-1] == ("user", talk.image())
+    talk.user("Thanks")
+    client.send()
+    assert extends(provider)

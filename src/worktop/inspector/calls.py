@@ -19,6 +19,7 @@ from worktop.log.records import CallRecord, Record, RetractionRecord
 from worktop.report import Report, report_of
 from worktop.stores import Index, Key
 from worktop.tokens import model_facts
+from worktop.window.attachments import message_of_text
 from worktop.window.history import Entry
 from worktop.window.render import assemble
 from worktop.window.scene import Piece
@@ -110,7 +111,8 @@ class Calls:
         may_quote = bool(hidden) and hidden[0] <= piece.at
         if piece.text is not None:
             withheld = may_quote and piece.layer != "instructions"
-            return Shown(piece, [wire.user_message(WITHHELD if withheld else piece.text)], withheld)
+            message = wire.user_message(WITHHELD) if withheld else message_of_text(wire, piece, entries)
+            return Shown(piece, [message], withheld)
         entry, form = entries[piece.at], piece.form
         if piece.at in hidden:
             return Shown(piece, [self.original(entry)], True)

@@ -9,7 +9,7 @@ import msgspec
 from worktop.integrations.spelling import Said
 from worktop.wire import Call, Json, View, Wire
 from worktop.wire.base import Role
-from worktop.wire.content import MARKERS
+from worktop.wire.content import MARKERS, media
 
 
 class Spelt(NamedTuple):
@@ -56,10 +56,29 @@ def edits_of(
         at = next((at for at in reversed(places) if history[at].said.role == edits[0].role), None)
         if any(view.attachments for view in views):
             edits[0].attachments = [one.source for place in places for one in history[place].said.attachments]
+            edits[0].attachments += _recalled(history, places, items)
         if at is not None:
             _keep_the_rest(edits[0], wire, history[at], items, views)
         yield at, edits[0]
         yield from ((None, edit) for edit in edits[1:])
+
+
+def _recalled(history: Sequence[Spelt], places: list[int], items: list[Json]) -> list[Any]:
+    """The framework's own parts behind the attachments that the engine brought back from other messages."""
+    own = [part for place in places for part, _ in _attached(history[place])]
+    wanted = [part for item in items for part in media(item) if part not in own]
+    known = [pair for one in history for pair in _attached(one)] if wanted else []
+    sources = (next((source for spelt, source in known if spelt == part), None) for part in wanted)
+    return [source for source in sources if source is not None]
+
+
+def _attached(spelt: Spelt) -> list[tuple[Json, Any]]:
+    """Each attachment as the engine was given it, and as the framework holds it."""
+    if not spelt.said.attachments:
+        return []
+    item = spelt.items[0]
+    holder = item["content"][0] if (item.get("role"), spelt.said.role) == ("user", "tool") else item  # Anthropic nests
+    return list(zip(media(holder), [one.source for one in spelt.said.attachments], strict=False))
 
 
 def _grouped(

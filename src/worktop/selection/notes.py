@@ -12,6 +12,7 @@ from worktop.selection.recall_note import Sought, is_partial, recall_note, sough
 from worktop.selection.services import Services
 from worktop.stores.index import IndexSnapshot
 from worktop.text import clip, fenced, well_formed
+from worktop.window.attachments import attachment_notes
 from worktop.window.extend import Prior
 from worktop.window.history import latest_request
 from worktop.window.scene import Piece, Ref, Scene, size
@@ -66,7 +67,8 @@ class Selection:
     def notes(self, pieces: Sequence[Piece], limit: int, rewritten: bool) -> list[Piece]:
         """What to add to a window that shows `pieces`, within `limit`."""
         scene, due = self._scene, self._spoke or rewritten
-        notes = self._memory_note([*self._successors, *(self._facts if due else ())], pieces, limit)
+        notes = attachment_notes(scene, pieces, limit)  # the model asked for these
+        notes += self._memory_note([*self._successors, *(self._facts if due else ())], pieces, limit - size(notes))
         if due and not scene.settings.evidence_first:
             notes += self._evidence_note(pieces, limit - size(notes), len(scene.entries) - 1)
         recalls = self._spoke or (rewritten and self._lost_recall(pieces))

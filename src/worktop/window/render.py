@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from worktop.tokens import model_facts
+from worktop.window.attachments import message_of_text
 from worktop.window.history import Entry
 from worktop.window.scene import Piece
 from worktop.wire import Json, Wire
@@ -16,7 +17,7 @@ from worktop.wire.markers import add_breakpoint, add_markers
 
 def messages_of(wire: Wire, piece: Piece, entries: Sequence[Entry], given: Sequence[Json]) -> list[Json]:
     if piece.text is not None:
-        return [wire.user_message(piece.text)]
+        return [message_of_text(wire, piece, entries)]
     entry = entries[piece.at]
     message = given[piece.at]
     if entry.message is not entry.original or message is entry.original.raw:  # the log's own is never handed out

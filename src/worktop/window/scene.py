@@ -20,7 +20,7 @@ _DEFAULT_RULE = ToolRule()
 class Ref(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """Where a selected note came from, so that it is not repeated and can be withdrawn."""
 
-    kind: Literal["memory", "passage", "recall", "summary"]
+    kind: Literal["memory", "passage", "recall", "summary", "attachments"]
     id: str = ""
     number: int = 0
     """The number that a passage is cited by."""

@@ -6,6 +6,7 @@ from typing import Any
 from worktop.wire.base import Json, expect
 
 TEXT_TYPES = ("text", "input_text", "output_text")
+MEDIA_TYPES = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 NESTED = ("content", "output")
 
@@ -27,6 +28,12 @@ def unmarked(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     return {name: unmarked(value) if name in NESTED else value for name, value in node.items() if name not in MARKERS}
+
+
+def media(message: Json) -> list[Json]:
+    """The images, files and audio in the content of a message or a result, without cache markers."""
+    lists = (parts for name in NESTED if isinstance(parts := message.get(name), list))
+    return [unmarked(part) for parts in lists for part in parts if part.get("type") in MEDIA_TYPES]
 
 
 def read(content: Any, path: str, structure: Collection[str] = ()) -> tuple[str, bool]:

@@ -52,6 +52,7 @@ const CHINESE = {
   "quotes an orphaned result": "引用无对应调用的结果", "stands for what moved out": "代替已移出的消息",
   "for this turn": "用于本轮", "for this call": "仅用于本次调用", "retracted later": "之后被撤回",
   "chosen": "选用", "the application's rules": "应用的规则", "memories": "记忆", "passages from knowledge": "知识库段落",
+  "recalled attachments": "召回的附件",
   "recalled turns": "召回的对话", "a document expired or changed": "文档过期或有变动", "a memory was erased": "有记忆被删除",
   "reasoning voided": "推理已失效", "reasoning led to no reply": "推理之后没有回复",
   "a model's summary": "模型写的摘要",
