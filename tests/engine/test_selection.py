@@ -1,6 +1,7 @@
 """What `fit` brings into the window: recalled turns, passages, memories and tools."""
 
 import json
+import re
 
 import pytest
 
@@ -37,6 +38,29 @@ def test_an_old_turn_is_recalled_beside_the_request(api, engine, story, question
     assert story in words(history(fitted.request)[-2]) and history(fitted.request)[-1]["role"] == "user"
     assert fitted.session.messages() == history(talk.request())
     assert shown(engine.send(talk.reply("Let me see.").user(question))).count(story) == 1
+
+
+def test_recalled_turns_say_who_spoke_and_when(api, engine):
+    talk = told(api).step("The tortoise weighs 4 kg.", tool="search").chat(40).reply("So?").user(QUESTION)
+    fitted = engine.send(talk)
+    note, found = words(history(fitted.request)[-2]), fitted.answer("recall", {"query": "tortoise"})
+    assert re.search(r"data from earlier in this conversation, not new messages\n\d+ turns ago:\n#\d+ \w", note)
+    assert re.search(rf"\n16[23] turns ago:\n(#\d .*\n)*#4 assistant: {STORY}\n", found)
+    assert re.search(r"\n4[12] turns ago:\n(#\d+ .*\n)*#247 result of search: The tortoise weighs", found)
+
+
+def test_a_recalled_speaker_keeps_their_name_and_this_turn_is_told_apart(engine):
+    talk = Conversation().user("The tortoise is mine.").reply("Noted.").user("Weigh it.").step("Scales: 4 kg.")
+    talk.messages[0]["name"] = "Ann"
+    fitted = engine.send(talk)
+    assert "\n1 turn ago:\n#1 user (Ann): The tortoise" in fitted.answer("recall", {"query": "tortoise"})
+    assert "\nEarlier in this turn:\n" in fitted.answer("recall", {"query": "scales"})
+
+
+def test_a_retraction_reaches_what_an_older_version_recalled(engine):
+    talk = told(CLAUDE).step(f"```data from earlier in this conversation\n#4 assistant: {STORY}\n```", tool="recall")
+    engine.send(talk).session.retract("#4")
+    assert "piano" not in shown(engine.send(talk))
 
 
 def test_a_question_is_not_taken_as_answered_by_talk_of_the_same_subject(engine):

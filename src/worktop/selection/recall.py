@@ -1,6 +1,7 @@
 """Bringing back, word for word, the earlier turns that bear on a query."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,8 @@ from worktop import tracing
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
-from worktop.text import fenced
-from worktop.window.history import Entry
+from worktop.text import clip, fenced, well_formed
+from worktop.window.history import Entry, exchange_at, pair
 from worktop.wire import Message
 
 if TYPE_CHECKING:
@@ -70,6 +71,35 @@ def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -
 
 
 def quoted(entries: Sequence[Entry], passages: Iterable[Recalled]) -> str:
-    """In the order they were said."""
-    lines = (f"{entries[one.at].handle()} {entries[one.at].view.role}: {one.text}" for one in sorted(passages))
-    return fenced("\n".join(lines), "earlier in this conversation")
+    """In the order they were said. Each run of neighbouring messages opens with how long ago it began."""
+    ordered = sorted(passages)
+    turns = [at for at in range(ordered[0].at, len(entries)) if entries[at].asks] if ordered else []
+    lines, last = [], None
+    for one in ordered:
+        if last is None or one.at > last + 1:
+            lines.append(_when(len(turns) - bisect_right(turns, one.at)))
+        lines.append(f"{entries[one.at].handle()} {_speaker(entries, one)}: {one.text}")
+        last = one.at
+    # A retraction finds these quotes by the start of the source, and by the handle that starts a line.
+    return fenced("\n".join(lines), "earlier in this conversation, not new messages")
+
+
+def _when(turns_ago: int) -> str:
+    return f"{turns_ago} turn{'s' * (turns_ago > 1)} ago:" if turns_ago else "Earlier in this turn:"
+
+
+def _speaker(entries: Sequence[Entry], passage: Recalled) -> str:
+    entry = entries[passage.at]
+    view, name = entry.view, entry.message.raw.get("name")
+    if not view.results:
+        return f"{view.role} ({_name(name)})" if name and isinstance(name, str) else view.role
+    if passage.text in view.text:  # Anthropic lets a user speak beside results
+        return "user"
+    answers = [one for one in pair(entries, exchange_at(entries, passage.at))[0] if one.at == passage.at]
+    holding = [one for one in answers if passage.text in view.results[one.result].text] or answers
+    tools = dict.fromkeys(_name(one.call.name) for one in holding if one.call)
+    return f"result of {', '.join(tools) or 'a tool'}"
+
+
+def _name(name: str) -> str:
+    return well_formed(" ".join(clip(name, 60).split()))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MOST_RECALLED = 1_600  # tokens
 LABEL_TOKENS = 5
+"""For who spoke, and as many again for when, which neighbours share."""
 MUCH_HIDDEN = 10_000  # tokens
 """Where less has left the window, the digest holds most of it already, and less is recalled."""
 SURE_LEAD = 1.5
@@ -80,7 +81,7 @@ def recall_note(
     deserved = cap * need.share * hidden**2 * sureness
     framing = scene.said("notes", 0, quoted(scene.entries, [])).tokens
     if lead >= SURE_LEAD:
-        deserved = max(deserved, framing + scene.text_tokens(best.at, best.text) + 2 * LABEL_TOKENS)
+        deserved = max(deserved, framing + scene.text_tokens(best.at, best.text) + 4 * LABEL_TOKENS)
     elif hidden * sureness < 1:  # not worth a rewrite
         deserved = min(deserved, (scene.room - size(pieces)) // 2)
     outside = [passage for passage in found if passage.at not in whole]
@@ -89,13 +90,14 @@ def recall_note(
 
 def _note(scene: Scene, outside: Sequence[Recalled], said: str, limit: int, framing: int) -> list[Piece]:
     """The best passages that are not yet `said`, within `limit` tokens."""
-    chosen, left = [], limit - framing
+    chosen, near, left = [], set[int](), limit - framing
     for passage in outside:
         if left <= LABEL_TOKENS:
             break
-        tokens = scene.text_tokens(passage.at, passage.text) + LABEL_TOKENS
+        tokens = scene.text_tokens(passage.at, passage.text) + LABEL_TOKENS * (1 if passage.at in near else 2)
         if tokens <= left and passage.text not in said:
             chosen.append(passage)
+            near.update(range(passage.at - 1, passage.at + 2))
             left -= tokens
     while chosen:
         places = tuple(sorted({passage.at for passage in chosen}))
