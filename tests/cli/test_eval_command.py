@@ -222,4 +222,4 @@ def test_the_example_and_the_manuals_samples(cli):
     shutil.copytree(ROOT / "examples", "examples")
     assert cli("eval", "examples/evaluation/cases.toml", "--json").json()["figures"]["large"]["success"] >= 0.5
     samples = re.findall(r"(?ms)^```toml suite\n(.*?)^```$", (ROOT / "docs" / "evaluation.md").read_text("utf-8"))
-    assert [len(read_suite(Path(write(sample))).cases) for sample in samples] == [1, 1]
+    assert [len(read_suite(Path(write(sample))).cases) for sample in samples] == [1, 1, 1]

@@ -14,7 +14,19 @@ from worktop.wire import Json
 if TYPE_CHECKING:
     from worktop.evaluation.runs import Run
 
-HEADINGS = ["configuration", "success", "95% interval", "turns", "tokens", "cached", "cost", "hit rate", "wasted"]
+HEADINGS = [
+    "configuration",
+    "success",
+    "95% interval",
+    "turns",
+    "tokens",
+    "cached",
+    "cost",
+    "hit rate",
+    "wasted",
+    "edits lost",
+    "needs lost",
+]
 
 
 def command(
@@ -80,6 +92,9 @@ def _print_run(run: Run, earlier: dict[str, Json]) -> None:
                 times = f" in {tally.trials - tally.passed} of {tally.trials} trials" if tally.trials > 1 else ""
                 say(f"{name}: case {case!r} failed{times}:")
                 say("".join(f"  {' '.join(failure.split())}\n" for failure in result.failures))
+            if result.lost:
+                say(f"{name}: case {case!r} lost:")
+                say("".join(f"  {one}\n" for one in result.lost))
 
 
 def _row(name: str, figures: Json) -> list[str]:
@@ -92,6 +107,9 @@ def _row(name: str, figures: Json) -> list[str]:
         f"{figures['input_tokens']:,.0f}",
         f"{figures['cached_share']:.0%}",
         "-" if figures["cost"] is None else f"${figures['cost']:.5f}",
-        "-" if figures["hit_rate"] is None else f"{figures['hit_rate']:.0%}",
-        f"{figures['wasted_share']:.0%}",
+        *(_share(figures[name]) for name in ("hit_rate", "wasted_share", "lost_edits", "lost_needs")),
     ]
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"

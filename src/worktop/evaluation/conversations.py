@@ -7,7 +7,7 @@ conversation of its own, unless it carries on from an earlier one, as the lines 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from worktop.errors import InvalidInput
 from worktop.evaluation.files import read_values
 from worktop.log.frozen import frozen
 from worktop.log.match import Reader
-from worktop.wire import WIRES, Json, Message, Wire, content, wire_for
+from worktop.wire import WIRES, Json, Message, View, Wire, content, wire_for
 from worktop.wire.base import expect, kind_of
 
 ASSUMED_MODELS = {"openai-chat": "gpt-5.6", "openai-responses": "gpt-5.6", "anthropic": "claude-sonnet-4-5"}
@@ -48,6 +48,14 @@ class Conversation:
                 items = [frozen(Message.copy_of(self.wire, item, self.source)) for item in items]
             for body, length in calls:
                 yield body | {self.wire.field: items[:length]}
+
+    def turns(self) -> Iterator[tuple[list[View], list[View]]]:
+        """Each call's history, system messages included, and the reply that was recorded for it."""
+        last = self.calls[-1].body  # each call's history is a start of this one's
+        whole, system = list(map(self.wire.view, self.wire.items(last))), len(self.wire.split(last)[0])
+        for body, length in self.calls:
+            start = system + length - len(self.wire.split(body)[0])
+            yield whole[:start], list(takewhile(lambda view: view.role == "assistant", whole[start:]))
 
 
 def read_conversations(path: Path, *, api: str | None = None, model: str | None = None) -> list[Conversation]:

@@ -1,15 +1,16 @@
 """Recorded cases. No model is asked: the checks are on the windows, and the replies are the recorded ones."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from worktop.errors import InvalidInput, WorktopError
 from worktop.evaluation.conversations import Conversation, read_conversations
+from worktop.evaluation.losses import Losses, is_stated, losses
 from worktop.evaluation.measures import Facts, Step, unescaped, usefulness
 from worktop.evaluation.suite import Case, Configuration, Suite, WindowCheck, at_field, listed
 from worktop.evaluation.trials import Trial, TrialEngine
+from worktop.text import clip
 from worktop.tokens import model_facts
-from worktop.wire import View
+from worktop.wire import Json, View
 
 FACTS_NAMED = 5
 
@@ -22,27 +23,32 @@ def recordings(suite: Suite, case: Case) -> list[Conversation]:
         if (check.call or check.from_call or 0) > calls:
             field = "call" if check.call else "from_call"
             raise InvalidInput(f"{suite.place(case)}: checks[{at}].{field}: the recording has only {calls} calls.")
+    for at, need in enumerate(case.needs):
+        if (need.from_call or 0) > calls:
+            raise InvalidInput(f"{suite.place(case)}: needs[{at}].from_call: the recording has only {calls} calls.")
+        if not any(is_stated(conversation, need) for conversation in conversations):
+            problem = "the recording has none of them by the last call where the need matters"
+            raise InvalidInput(f"{suite.place(case)}: needs[{at}].quotes: {problem}.")
     return conversations
 
 
 def run_recorded(case: Case, conversation: Conversation, configuration: Configuration) -> Trial:
     wire, trial, known = conversation.wire, Trial(), Facts()
-    tally, steps = trial.tally, list[Step]()
-    last = conversation.calls[-1].body
-    whole = [wire.view(message) for message in wire.items(last)]  # each call's history is a start of this
+    tally, steps, windows = trial.tally, list[Step](), list[Json]()
+    whole = map(wire.view, wire.items(conversation.calls[-1].body))
     model = configuration.actor.model and configuration.actor.model.partition(":")[2]
     with TrialEngine(configuration) as engine:
         trial.settings = engine.settings
         engine.leave_results_of(call.name for view in whole for call in view.calls)
-        for number, request in enumerate(conversation.requests(), 1):
+        calls = zip(conversation.requests(), conversation.turns(), strict=True)
+        for number, (request, (history, reply)) in enumerate(calls, 1):
             try:
                 fitted = engine.fit(request | ({"model": model} if model else {}), session="eval", api=wire.api)
             except WorktopError as error:
                 trial.crash(f"call {number}", error)
                 break
             report = fitted.report
-            start = len(whole) - len(wire.split(last)[1]) + len(wire.split(request)[1])
-            reply = list(takewhile(lambda view: view.role == "assistant", whole[start:]))
+            windows.append(fitted.request)
             steps.append(Step.of(wire, fitted.request, reply, report.tokens))
             tally.turns += 1
             tally.tokens += report.tokens
@@ -53,12 +59,24 @@ def run_recorded(case: Case, conversation: Conversation, configuration: Configur
             due = [check for check in case.checks if number in _calls_of(check, len(conversation.calls))]
             failures = [failure for check in due for failure in _unmet(check, steps[-1])]
             if not case.checks:
-                failures += _lost(steps[-1], whole[:start], known)
+                failures += _lost(steps[-1], history, known)
             if configuration.sends_everything and report.tokens > (model_facts(report.model).window or report.window):
                 failures.append(f"{report.tokens:,} tokens overflow the model's own window")
             trial.failures += [f"call {number}: {failure}" for failure in failures]
     tally.set_usefulness(usefulness(steps, known))
+    _add_losses(trial, losses(conversation, windows, case.needs))
     return trial
+
+
+def _add_losses(trial: Trial, found: Losses) -> None:
+    tally = trial.tally
+    tally.edits, tally.lost_edits = found.edits, len(found.lost_edits)
+    tally.needs, tally.lost_needs = found.needs, len(found.lost_needs)
+    first_lost: dict[str, int] = {}
+    for call, name in found.lost_needs:
+        first_lost.setdefault(name, call)
+    trial.lost = [f"call {call}: the need {name!r}" for name, call in first_lost.items()]
+    trial.lost += [f"call {call}: the text of an edit, {clip(text.strip(), 60)!r}" for call, text in found.lost_edits]
 
 
 def _calls_of(check: WindowCheck, last: int) -> range:

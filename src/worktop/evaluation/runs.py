@@ -24,7 +24,7 @@ from worktop.wire import Json
 from worktop.wire.message import encode
 
 Z = 1.96  # for 95%
-FAILURES_KEPT = 3  # of a case
+FAILURES_KEPT, LOSSES_KEPT = 3, 10  # of a case
 _NOT_RECORDED = ("store", "index", "access", "gateway")  # they have no bearing on a run, and hold secrets
 _CREDENTIALS = re.compile(r"(://)(?:[^/@\s]*@)?([^\s?]*)(?:\?\S*)?")  # a URL's login and query
 
@@ -34,6 +34,7 @@ class CaseResult(msgspec.Struct):
     """Of the case and its recording. A case that has changed is not compared."""
     tally: Tally
     failures: list[str]
+    lost: list[str] = []
 
 
 class Outcome(msgspec.Struct):
@@ -56,6 +57,8 @@ class Outcome(msgspec.Struct):
             "cost": None if total.unpriced else total.cost / total.trials,
             "hit_rate": total.hit_rate,
             "wasted_share": total.wasted_share,
+            "lost_edits": total.lost_edits / total.edits if total.edits else None,
+            "lost_needs": total.lost_needs / total.needs if total.needs else None,
         }
 
 
@@ -112,7 +115,8 @@ class Plan:
                     on_trial()
                 failures = list(dict.fromkeys(failure for one in trials for failure in one.failures))[:FAILURES_KEPT]
                 outcome = outcomes[configuration.name]
-                outcome.cases[name] = CaseResult(fingerprint, Tally.sum(one.tally for one in trials), failures)
+                tally = Tally.sum(one.tally for one in trials)
+                outcome.cases[name] = CaseResult(fingerprint, tally, failures, trials[0].lost[:LOSSES_KEPT])
                 outcome.configuration |= _described(configuration, trials[0].settings)
         return Run(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), metadata.version("worktop"), outcomes)
 
@@ -184,3 +188,6 @@ def regressions(old: Outcome, new: Outcome, tolerance: Tolerance) -> Iterator[st
         yield f"the hit rate fell from {was['hit_rate']:.0%} to {now['hit_rate']:.0%}"
     if now["wasted_share"] > was["wasted_share"] + tolerance.wasted_share:
         yield f"the wasted share rose from {was['wasted_share']:.0%} to {now['wasted_share']:.0%}"
+    for lost, allowed in (("lost_edits", tolerance.lost_edits), ("lost_needs", tolerance.lost_needs)):
+        if None not in (was[lost], now[lost]) and now[lost] > was[lost] + allowed:
+            yield f"{lost.replace('_', ' ')} rose from {was[lost]:.0%} to {now[lost]:.0%}"

@@ -46,6 +46,23 @@ class WindowCheck(_Table):
             raise ValueError("A check needs `has`, `lacks` or `max_tokens`")
 
 
+class Need(_Table):
+    """Something that whoever took over the work would have to know."""
+
+    name: Text
+    quotes: list[Texts]
+    """Any one of them tells it. One that is a list needs all of its parts."""
+    from_call: Positive | None = None
+    to_call: Positive | None = None
+
+    def __post_init__(self) -> None:
+        parts = [part for quote in self.quotes or [""] for part in listed(quote) or [""]]
+        if not all(any(map(str.isalnum, part)) for part in parts):
+            raise ValueError("Each of the `quotes` needs a word, and there must be one")
+        if self.from_call and self.to_call and self.to_call < self.from_call:
+            raise ValueError("`to_call` is before `from_call`")
+
+
 class ExpectedCall(_Table):
     name: Text
     arguments: Json = {}
@@ -73,6 +90,7 @@ class Case(_Table):
     name: Text
     recording: Text | None = None
     checks: list[WindowCheck] = []
+    needs: list[Need] = []
     turns: list[CaseTurn] = []
     user: Text = "eval"
     context: Json = {}
@@ -82,6 +100,8 @@ class Case(_Table):
             raise ValueError("A case needs either `recording` or `turns`")
         if self.turns and self.checks:
             raise ValueError("`checks` go with a `recording`. A turn holds its own")
+        if self.turns and self.needs:
+            raise ValueError("`needs` go with a `recording`")
         if self.turns and not any(
             t.has or t.lacks or t.matches or t.calls or t.never_calls or t.judge for t in self.turns
         ):
@@ -107,6 +127,8 @@ class Tolerance(_Table):
     """A share of the last run's."""
     hit_rate: Share = 0.05
     wasted_share: Share = 0.05
+    lost_edits: Share = 0.02
+    lost_needs: Share = 0.02
 
 
 class _File(Actor):

@@ -45,6 +45,10 @@ class Tally(msgspec.Struct):
     claims: int = 0
     traced: int = 0
     wasted_tokens: int = 0
+    edits: int = 0
+    lost_edits: int = 0
+    needs: int = 0
+    lost_needs: int = 0
 
     @classmethod
     def sum(cls, tallies: Iterable[Tally]) -> Tally:
@@ -70,6 +74,8 @@ class Tally(msgspec.Struct):
 class Trial:
     tally: Tally = field(default_factory=lambda: Tally(trials=1))
     failures: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    """The needs and edit texts that a window lacked. They do not fail the case."""
     settings: Settings | None = None
     """Those that it ran with."""
 
