@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +12,6 @@ from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.fitter import Fitter
 from worktop.framer import FitCall, Framer
-from worktop.internals import Internals
 from worktop.log.expiry import Expiry
 from worktop.log.keys import checked_key, key_for
 from worktop.log.logs import Logs
@@ -67,23 +66,26 @@ class Engine:
         index_url, own_index = (index, None) if isinstance(index, str | os.PathLike) else (None, index)
         named = {"window": window, "reserve": reserve, "store": store_url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
-        self._models = ExitStack()
+        self.clock = clock
+        self._opened = ExitStack()  # what the engine opened itself, and so has to close
         assistant = self._model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
         summarizer = self._model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
-        self.store = own_store or open_store(self.settings.store)
-        self.index = own_index or (index_at(self.settings.index) if self.settings.index else open_index(self.store))
+        self.store = own_store or self._opened.enter_context(closing(open_store(self.settings.store)))
+        self.index = own_index
+        if own_index is None:
+            self.index = index_at(self.settings.index) if self.settings.index else open_index(self.store)
+            if self.index and (self.settings.index or own_store is None):  # else it shares the caller's connection
+                self._opened.callback(self.index.close)
         self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
-        self._expiry = Expiry(self.store, lifetime, clock, self._services.release)
-        self._logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, self._expiry)
+        expiry = Expiry(self.store, lifetime, clock, self._services.release)
+        self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, expiry)
         self._summarizer: Summarizer | None = None
         if summarizer:
             from worktop.summaries import summarizer as summaries
 
-            self._summarizer = summaries.Summarizer(summarizer, self.settings, self._logs, clock)
-        framer = Framer(self._services)
-        self._fitter = Fitter(self._logs, self._services, framer, clock, self._summarizer)
-        self.internals = Internals(self._logs, self._expiry, framer, clock, summarizes=bool(summarizer))
+            self._summarizer = summaries.Summarizer(summarizer, self.settings, self.logs, clock)
+        self._fitter = Fitter(self.logs, self._services, Framer(self._services), clock, self._summarizer)
 
     def _model(self, role: str, given: str | TextModel | None, setting: str | None, timeout: float) -> TextModel | None:
         chosen = setting if given is None else given
@@ -91,7 +93,7 @@ class Engine:
             return None
         from worktop.search.chat import model_from
 
-        return model_from(chosen, role, timeout, self._models)
+        return model_from(chosen, role, timeout, self._opened)
 
     @property
     def knowledge(self) -> Knowledge:
@@ -159,14 +161,16 @@ class Engine:
         return ready.definitions(names, wire_for({}, api))
 
     def session(self, session: str, *, user: str | None = None, credential: str | None = None) -> Session:
-        return self.internals.session_at(checked_key(credential, user, session))
+        return Session(self.logs, checked_key(credential, user, session), self.clock)
 
     def sessions(self, *, user: str | None = None, credential: str | None = None) -> list[Session]:
         """One user's sessions, the latest first."""
         tenant, user, _ = key_for(credential, user, None)
-        oldest = time.time() - self._expiry.lifetime if self._expiry.lifetime else 0
+        oldest = time.time() - self.logs.expiry.lifetime if self.logs.expiry.lifetime else 0
         return [
-            self.internals.session_at(info.key) for info in self.store.sessions(tenant, user) if info.updated >= oldest
+            Session(self.logs, info.key, self.clock)
+            for info in self.store.sessions(tenant, user)
+            if info.updated >= oldest
         ]
 
     def wait_for_summaries(self, timeout: float | None = None) -> bool:
@@ -174,14 +178,12 @@ class Engine:
         return self._summarizer is None or self._summarizer.wait(timeout)
 
     def close(self) -> None:
+        """A store or an index that was given as an object stays open."""
         if self._summarizer:
             self._summarizer.close()
-        self._expiry.close()
+        self.logs.expiry.close()
         self._services.close()
-        self._models.close()
-        if self.index:
-            self.index.close()
-        self.store.close()
+        self._opened.close()
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from worktop.framer import FitCall, Framer
 from worktop.log.decide import prior_of, record_of
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs
-from worktop.log.match import History, Match, Reader, match
+from worktop.log.match import GivenHistory, Match, Reader, match
 from worktop.log.prefix import Blob, RequestPrefix
 from worktop.log.records import Added, CallRecord, Frame
 from worktop.report import report_of
@@ -44,7 +44,7 @@ class _Read:
     """A call's request, read against the log."""
 
     system: list[Any]
-    history: History
+    history: GivenHistory
     prefix: RequestPrefix
     prefix_hashes: list[bytes]
     """Empty when the caller named the session."""

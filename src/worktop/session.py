@@ -12,7 +12,7 @@ import msgspec
 from worktop.errors import InvalidInput, NotFound
 from worktop.log.log import Branch, Log
 from worktop.log.logs import UNNAMED, Logs
-from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, decode
+from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, RunRecord, decode
 from worktop.report import Report, report_of
 from worktop.stores import Cursor, Key
 from worktop.text import well_formed
@@ -83,9 +83,11 @@ class Session:
 
     def state(self) -> Json:
         """What an agent's tools and hooks have stored."""
-        log = self._log()
-        with log.lock:
-            return copy.deepcopy(log.journal.state) if log.journal else {}
+        state: Json = {}
+        for record, _ in list(self._log().records):
+            for change in record.state if isinstance(record, RunRecord) else ():
+                change.apply(state)
+        return state
 
     def handles(self) -> list[str]:
         """Of the current branch's messages, the leading system messages aside."""
@@ -172,7 +174,7 @@ class Session:
                     "api": frame.api,
                     "handles": [entry.handle() for entry in current],
                     "other_branches": {f"#{n}": copy.deepcopy(log.entries[n].original.raw) for n in sorted(others)},
-                    **({"state": self.state()} if log.journal else {}),
+                    **({"state": self.state()} if log.conversation else {}),
                     "pins": [f"#{number}" for number in sorted(log.pins)],
                     "retractions": [msgspec.structs.asdict(r) for r in log.events if isinstance(r, RetractionRecord)],
                 },
@@ -192,7 +194,7 @@ class Session:
 
     def _entries(self, log: Log) -> list[Entry]:
         with log.lock:
-            branch = log.journal or self._branch(log)
+            branch = log.conversation or self._branch(log)
             return list(branch.entries) if branch else []
 
     def _entry(self, log: Log, number: int, result: int | None = None) -> Entry:

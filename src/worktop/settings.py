@@ -222,12 +222,21 @@ def _from_environment() -> dict[str, Any]:
     """WORKTOP_SHARES__DIGEST=0.3 is `shares.digest`."""
     values: dict[str, Any] = {}
     for name, text in os.environ.items():
-        if name.startswith(ENV_PREFIX) and (text or name in _MEANT_WHEN_EMPTY):
+        setting = name.removeprefix(ENV_PREFIX).lower()
+        if name.startswith(ENV_PREFIX) and (text or name in _MEANT_WHEN_EMPTY) and _looks_like_a_setting(setting):
             value: Any = text
-            for part in reversed(name.removeprefix(ENV_PREFIX).lower().split("__")):
+            for part in reversed(setting.split("__")):
                 value = {part: value}
             values = _merged(values, value)
     return values
+
+
+def _looks_like_a_setting(name: str) -> bool:
+    """Others use the prefix too, as in WORKTOP_VERSION. A near miss is kept, so that it is reported."""
+    sections = {"shares": Shares, "access": Access, "gateway": Gateway}
+    nested = {f"{section}__{field}": field for section, kind in sections.items() for field in kind.__struct_fields__}
+    known, head = [*Settings.__struct_fields__, *nested], name.partition("__")[0]
+    return name in nested.values() or bool(get_close_matches(head, known, cutoff=0.8))
 
 
 def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,9 +45,9 @@ def test_pruning_spares_a_session_that_was_used_since_it_was_listed(url, workers
     for name in "ab":
         engine.fit(HELLO, session=name)
     time.sleep(0.01)
-    idle = engine.internals.idle(0.001)
+    idle = engine.store.sessions(None, None)
     engine.fit(HELLO, session="b")
-    assert (len(idle), engine.internals.prune(idle), names(engine)) == (2, 1, ["b"])
+    assert (len(idle), engine.logs.expiry.prune(idle), names(engine)) == (2, 1, ["b"])
     assert engine.fit(HELLO, session="a").report.call == 1
 
 

@@ -11,17 +11,21 @@ from typing import Any, TypedDict, Unpack
 
 from worktop import tracing
 from worktop.agent import bridge, ready
-from worktop.agent.acting import approvals_in
-from worktop.agent.asking import schema_of
 from worktop.agent.calls import Middleware
+from worktop.agent.lease import SessionLease
 from worktop.agent.loop import Loop
+from worktop.agent.model_step import schema_of
 from worktop.agent.models import Model
 from worktop.agent.run import Approval, Decision, Event, Input, Merge, Result, Run
+from worktop.agent.state import AgentState
+from worktop.agent.tool_executor import approvals_in
 from worktop.agent.tools import Tool, tool
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
-from worktop.log.turn import Turn
+from worktop.log.keys import key_for
+from worktop.stores import Key
 from worktop.wire import content
+from worktop.wire.base import expect
 
 Decisions = Mapping[str, Decision | str]
 """By the approval's id. "approve" and "reject" stand for those decisions."""
@@ -29,7 +33,7 @@ Decisions = Mapping[str, Decision | str]
 FIRST_POLL, LONGEST_POLL = 0.005, 0.1  # seconds between tries for a busy session
 
 
-class Scope(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     """Whom a run is for."""
 
     session: str | None
@@ -92,22 +96,22 @@ class Agent:
     def engine(self) -> Engine:
         return Engine()
 
-    async def run(self, input: Input, **scope: Unpack[Scope]) -> Result:
+    async def run(self, input: Input, **scope: Unpack[RunOptions]) -> Result:
         return await self._run(_checked(input), None, None, **scope)
 
-    def run_sync(self, input: Input, **scope: Unpack[Scope]) -> Result:
+    def run_sync(self, input: Input, **scope: Unpack[RunOptions]) -> Result:
         """`run` for plain code. It works inside a running loop too, which it blocks."""
         return bridge.run_sync(self.run(input, **scope))
 
-    async def resume(self, decisions: Decisions | None = None, **scope: Unpack[Scope]) -> Result:
+    async def resume(self, decisions: Decisions | None = None, **scope: Unpack[RunOptions]) -> Result:
         """Go on with a run that paused for approval, or that a crash or a failure cut short."""
         return await self._run(None, _decided(decisions), None, **scope)
 
-    def resume_sync(self, decisions: Decisions | None = None, **scope: Unpack[Scope]) -> Result:
+    def resume_sync(self, decisions: Decisions | None = None, **scope: Unpack[RunOptions]) -> Result:
         return bridge.run_sync(self.resume(decisions, **scope))
 
     async def stream(
-        self, input: Input | None = None, *, decisions: Decisions | None = None, **scope: Unpack[Scope]
+        self, input: Input | None = None, *, decisions: Decisions | None = None, **scope: Unpack[RunOptions]
     ) -> AsyncIterator[Event]:
         """The events of `run`, or of `resume` if there is no input. Closing the stream cancels the run."""
         if input is not None and decisions is not None:
@@ -126,10 +130,9 @@ class Agent:
 
     def approvals(self, session: str, *, user: str | None = None) -> list[Approval]:
         """The calls that wait for a person."""
-        return approvals_in(self._turn(session, user).waiting())
-
-    def _turn(self, session: str, user: str | None) -> Turn:
-        return self.engine.internals.turn(session, user=user, api=self.model.api, lease=self.lease)
+        log = self.engine.logs.open(_key(session, user), fresh=True)
+        with log.lock:
+            return approvals_in(AgentState.of(log).approvals)
 
     async def _run(
         self,
@@ -145,25 +148,25 @@ class Agent:
         if not isinstance(context, Mapping | None):
             raise InvalidInput(f"context: expected a mapping, got {type(context).__name__}.")
         session = secrets.token_urlsafe(18) if session is None else session
-        turn = self._turn(session, user)
-        run = Run(self.engine, session, user, MappingProxyType(dict(context or {})), input, workflow, turn, self.state)
-        heartbeat = _Heartbeat(turn, self.lease / 3)
+        lease = SessionLease(self.engine, _key(session, user), self.model.api, self.lease)
+        run = Run(self.engine, session, user, MappingProxyType(dict(context or {})), input, workflow, lease, self.state)
+        heartbeat = _Heartbeat(lease, self.lease / 3)
         try:
-            await self._take(turn, session, existing=input is None)
+            await self._take(lease, session, existing=input is None)
             with tracing.span("invoke_agent", session=session) as span:
                 if span:
                     span.set({"gen_ai.provider.name": self.model.api.partition("-")[0]})
-                return await Loop(self, run, turn, emit).go(decisions)
+                return await Loop(self, run, lease, emit).go(decisions)
         except BaseException:
             with suppress(SessionBusy, StoreError):  # the lease runs out by itself
-                await asyncio.shield(bridge.blocking(turn.abandon))
+                await asyncio.shield(bridge.blocking(lease.abandon))
             raise
         finally:
             heartbeat.stop()
 
-    async def _take(self, turn: Turn, session: str, existing: bool) -> None:
+    async def _take(self, lease: SessionLease, session: str, existing: bool) -> None:
         deadline, pause = time.monotonic() + self.wait, FIRST_POLL
-        while not await bridge.blocking(turn.take, existing=existing):
+        while not await bridge.blocking(lease.take, existing=existing):
             if time.monotonic() >= deadline:
                 raise SessionBusy(f"Another run has held session {session!r} for {self.wait:g} seconds. Try again.")
             await asyncio.sleep(pause)
@@ -173,8 +176,8 @@ class Agent:
 class _Heartbeat:
     """Renews a lease through a slow model call or tool. A short run never sees it beat."""
 
-    def __init__(self, turn: Turn, seconds: float) -> None:
-        self._turn, self._seconds = turn, seconds
+    def __init__(self, lease: SessionLease, seconds: float) -> None:
+        self._lease, self._seconds = lease, seconds
         self._timer = asyncio.get_running_loop().call_later(seconds, self._beat)
 
     def _beat(self) -> None:
@@ -183,10 +186,14 @@ class _Heartbeat:
 
     def _renew(self) -> None:
         with suppress(SessionBusy, StoreError):  # the run finds out at its next write
-            self._turn.renew()
+            self._lease.renew()
 
     def stop(self) -> None:
         self._timer.cancel()
+
+
+def _key(session: str, user: str | None) -> Key:
+    return key_for(None, user, expect(session, str, "session"))
 
 
 def _by_name(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import pydantic
 
 from worktop.agent import bridge, formats
-from worktop.agent.acting import Acting
-from worktop.agent.asking import Asking, parse_output
 from worktop.agent.calls import Jump, ModelCall
+from worktop.agent.lease import SessionLease
+from worktop.agent.model_step import ModelStep, parse_output
 from worktop.agent.models import Reply
 from worktop.agent.run import Approval, Decision, Event, Result, Run, RunView
+from worktop.agent.tool_executor import ToolExecutor
 from worktop.agent.tools import problems
 from worktop.errors import InvalidInput, NotFound, RunFailed
-from worktop.log.turn import Turn
 
 if TYPE_CHECKING:
     from worktop.agent.agent import Agent
@@ -28,10 +28,10 @@ class Loop:
     before its calls run, and each result as it comes.
     """
 
-    def __init__(self, agent: Agent, run: Run, turn: Turn, emit: Callable[[Event], None] | None) -> None:
-        self.agent, self.run, self.turn = agent, run, turn
-        self.asking = Asking(run, turn, agent.middleware, emit)
-        self.acting = Acting(run, turn, agent.middleware, emit)
+    def __init__(self, agent: Agent, run: Run, lease: SessionLease, emit: Callable[[Event], None] | None) -> None:
+        self.agent, self.run, self.lease = agent, run, lease
+        self.model_step = ModelStep(run, lease, agent.middleware, emit)
+        self.executor = ToolExecutor(run, lease, agent.middleware, emit)
         self.offered = agent.tools
         self.output: Any = None
         self.bad_outputs = 0
@@ -39,21 +39,21 @@ class Loop:
     async def go(self, decisions: Mapping[str, Decision] | None) -> Result:
         """`decisions` is None for a new message, and a mapping to resume."""
         if decisions is not None:
-            self.acting.decide(decisions)
-            if not self.acting.calls and not self.awaits_reply():
+            self.executor.decide(decisions)
+            if not self.executor.calls and not self.awaits_reply():
                 raise NotFound(f"Session {self.run.session!r} has no paused or interrupted run to resume.")
         jump = await self.hooks("before_run")
         if self.run.input is not None:
-            self.acting.close()
-            self.turn.add([{"role": "user", "content": self.run.input}])
+            self.executor.close()
+            self.lease.add([{"role": "user", "content": self.run.input}])
         elif decisions is None and not (jump and jump.to == "end"):
             raise InvalidInput('A hook that drops the input must also return Jump("end").')
-        if self.acting.calls and jump and jump.to == "tools":  # a resumed run is there already
+        if self.executor.calls and jump and jump.to == "tools":  # a resumed run is there already
             jump = None
 
         for _ in range(self.agent.max_steps):
             if jump is None or jump.to == "model":
-                if self.acting.calls and (approvals := await self.acting.act(self.offered)):
+                if self.executor.calls and (approvals := await self.executor.execute(self.offered)):
                     return self.result("", approvals)
                 jump = await self.ask_model(jump.text if jump else "")
             reply = self.follow(jump)
@@ -76,8 +76,8 @@ class Loop:
             instructions = f"{instructions}\n{jump.text}".strip()
         tools = [tool for tool in agent.tools.values() if tool.allowed(view)]
         call = ModelCall(view, agent.model, agent.system, run.messages, tools, agent.output, instructions)
-        run.reply = await self.asking.ask(call)
-        self.offered = self.asking.offered()
+        run.reply = await self.model_step.ask(call)
+        self.offered = self.model_step.offered()
         return await self.hooks("after_model")
 
     async def hooks(self, kind: str) -> Jump | None:
@@ -105,7 +105,7 @@ class Loop:
         return run.reply
 
     def check_output(self, reply: Reply, jump: Jump | None) -> Jump | None:
-        output, self.output = self.asking.sent.output if self.asking.sent else None, None
+        output, self.output = self.model_step.sent.output if self.model_step.sent else None, None
         if output is None or (jump and jump.to == "end"):
             return None
         try:
@@ -118,15 +118,15 @@ class Loop:
         return None
 
     async def store(self, reply: Reply) -> None:
-        self.asking.settle(reply)
+        self.model_step.settle(reply)
         if (reply.text or reply.calls) and self.awaits_reply():  # not an answer to input that was turned away
-            self.turn.add(formats.translate(reply.messages, reply.api, self.turn.wire.api))
-            self.acting.calls = reply.calls
-        refusals = self.acting.refusals(self.offered) if reply.calls else None
-        await bridge.blocking(self.turn.save, refusals, last=not reply.calls)
+            self.lease.add(formats.translate(reply.messages, reply.api, self.lease.wire.api))
+            self.executor.calls = reply.calls
+        refusals = self.executor.refusals(self.offered) if reply.calls else None
+        await bridge.blocking(self.lease.save, refusals, last=not reply.calls)
 
     def awaits_reply(self) -> bool:
-        return bool(self.turn.messages) and self.turn.wire.view(self.turn.messages[-1]).role != "assistant"
+        return bool(self.lease.messages) and self.lease.wire.view(self.lease.messages[-1]).role != "assistant"
 
     def result(self, text: str, approvals: list[Approval] | None = None) -> Result:
         run = self.run

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import pydantic_core
 
 from worktop.agent import formats
+from worktop.agent.lease import SessionLease
 from worktop.agent.models import Model, Reply
 from worktop.agent.usage import Usage, spent_on
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.log.records import StateChange
-from worktop.log.turn import Turn
 from worktop.report import Report
 from worktop.wire import Json
 
@@ -31,23 +31,23 @@ Input = str | list[Json]
 
 
 class _State(Mapping[str, Any]):
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, lease: SessionLease) -> None:
+        self._lease = lease
 
     def __getitem__(self, key: str) -> Any:
-        return copy.deepcopy(self._turn.state[key])
+        return copy.deepcopy(self._lease.state[key])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._turn.state))
+        return iter(list(self._lease.state))
 
     def __len__(self) -> int:
-        return len(self._turn.state)
+        return len(self._lease.state)
 
     def __setitem__(self, key: str, value: Any) -> None:
         raise TypeError(f"Write the state with run.update({key}=...), in a tool or a hook.")
 
     def __repr__(self) -> str:
-        return repr(self._turn.state)
+        return repr(self._lease.state)
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class Run:
     input: Input | None
     """A `before_run` hook may change it before it is stored, or drop it with None. None in a resumed run."""
     workflow: str | None
-    _turn: Turn = field(repr=False)
+    _lease: SessionLease = field(repr=False)
     _merge: Mapping[str, Merge] = field(repr=False)
     reply: Reply | None = None
     """The model's latest. `after_model` and `after_run` hooks may change it before it is stored."""
@@ -76,7 +76,7 @@ class Run:
 
     @property
     def state(self) -> Mapping[str, Any]:
-        return _State(self._turn)
+        return _State(self._lease)
 
     @property
     def memory(self) -> Memories:
@@ -85,12 +85,12 @@ class Run:
     @property
     def messages(self) -> Sequence[Json]:
         """The whole conversation, in the format of the session's first model."""
-        return tuple(self._turn.messages)
+        return tuple(self._lease.messages)
 
     @property
     def text(self) -> str:
         """The text of `input`."""
-        return self._turn.wire.view({"role": "user", "content": self.input or ""}).text
+        return self._lease.wire.view({"role": "user", "content": self.input or ""}).text
 
     @property
     def usage(self) -> Usage:
@@ -98,12 +98,12 @@ class Run:
 
     @property
     def session_usage(self) -> Usage:
-        return Usage(**self._turn.spent)
+        return Usage(**self._lease.spent)
 
     def update(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Write to the state, by each key's merge rule. Values are stored as JSON."""
         for key, value in {**(values or {}), **named}.items():
-            self._turn.change(lambda state: self._merged(state, key, value))  # noqa: B023 - it is called at once
+            self._lease.change(lambda state: self._merged(state, key, value))  # noqa: B023 - it is called at once
 
     def _merged(self, state: Json, key: str, value: Any) -> StateChange:
         rule = self._merge.get(key, "replace")
@@ -121,7 +121,7 @@ class Run:
     def spend(self, amounts: Mapping[str, int]) -> None:
         """Count fields of `Usage` against this run and its session."""
         self._spent.update(amounts)
-        self._turn.spend(amounts)
+        self._lease.spend(amounts)
 
     async def ask(self, model: Model, prompt: str) -> str:
         """One question to a model, outside the conversation and the stream. It counts in `usage`."""

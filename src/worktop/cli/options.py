@@ -43,4 +43,5 @@ def existing_store(url: str | None, config: Path | None) -> Store:
 
 
 def existing_engine(url: str | None, config: Path | None, **settings: Any) -> Engine:
-    return Engine(store=existing_store(url, config), config=config, **settings)
+    existing_store(url, config).close()
+    return Engine(store=url or None, config=config, **settings)

@@ -1,5 +1,6 @@
 """`worktop sessions`: an operator's view of a store."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from worktop.cli.output import print_json, print_table, say, warn
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, NotFound, SettingsError
 from worktop.session import Session
+from worktop.settings import duration
 from worktop.stores import Key, SessionInfo, Store
 
 app = typer.Typer(help="List, show, export, delete and prune stored sessions.", rich_markup_mode=None)
@@ -100,7 +102,7 @@ def delete(
 ) -> None:
     """Erase a session and all that derives from it. This cannot be undone."""
     with _erasing(store, config) as engine:
-        engine.internals.session_at(_key(engine.store, name, user or "", tenant or "")).delete()
+        Session(engine.logs, _key(engine.store, name, user or "", tenant or ""), engine.clock).delete()
     say(f"Deleted session {name!r}.")
 
 
@@ -121,10 +123,13 @@ def prune(
             raise InvalidInput("Say how long a session must have been idle, such as --idle 30d.")
         found = [
             i
-            for i in engine.internals.idle(idle_for)
-            if user in (None, i.key.user) and i.key.tenant.startswith(tenant or "")
+            for i in engine.store.sessions(None, user, before=time.time() - duration(idle_for))
+            if i.key.tenant.startswith(tenant or "")
         ]
-        say(f"Sessions to drop: {len(found):,}" if dry_run else f"Sessions dropped: {engine.internals.prune(found):,}")
+        if dry_run:
+            say(f"Sessions to drop: {len(found):,}")
+        else:
+            say(f"Sessions dropped: {engine.logs.expiry.prune(found):,}")
 
 
 @contextmanager
@@ -132,7 +137,7 @@ def _session(
     name: str, user: str | None, tenant: str | None, url: str | None, config: Path | None
 ) -> Iterator[Session]:
     with existing_engine(url, config) as engine:
-        yield engine.internals.session_at(_key(engine.store, name, user or "", tenant or ""))
+        yield Session(engine.logs, _key(engine.store, name, user or "", tenant or ""), engine.clock)
 
 
 @contextmanager

@@ -7,13 +7,12 @@ conversation of its own, unless it carries on from an earlier one, as the lines 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from worktop.errors import InvalidInput
 from worktop.evaluation.files import read_values
-from worktop.log.frozen import frozen
 from worktop.log.match import Reader
 from worktop.wire import WIRES, Json, Message, View, Wire, content, wire_for
 from worktop.wire.base import expect, kind_of
@@ -41,13 +40,8 @@ class Conversation:
 
     def requests(self) -> Iterator[Json]:
         """What a client that sends everything would have sent, call by call."""
-        for _, group in groupby(self.calls, key=lambda call: id(call.body)):
-            calls = list(group)
-            items = self.wire.items(calls[0].body)
-            if len(calls) > 1:  # frozen messages are compared by identity, so a call's cost hardly follows its history
-                items = [frozen(Message.copy_of(self.wire, item, self.source)) for item in items]
-            for body, length in calls:
-                yield body | {self.wire.field: items[:length]}
+        for body, length in self.calls:
+            yield body | {self.wire.field: self.wire.items(body)[:length]}
 
     def turns(self) -> Iterator[tuple[list[View], list[View]]]:
         """Each call's history, system messages included, and the reply that was recorded for it."""

@@ -6,11 +6,11 @@ Every worker applies the same records, so every worker arrives at the same branc
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from worktop.log import records
-from worktop.log.journal import Journal
 from worktop.log.records import (
     CallRecord,
     Frame,
@@ -18,7 +18,6 @@ from worktop.log.records import (
     PinRecord,
     Record,
     RetractionRecord,
-    RoundsRecord,
     RunRecord,
     SummaryRecord,
 )
@@ -74,6 +73,15 @@ class Branch:
         )
 
 
+@dataclass(slots=True)
+class AppendedHistory:
+    """Messages that were appended one by one. It is apart from the branches, which follow what each call was shown."""
+
+    api: str
+    entries: list[Entry]
+    occurrences: Counter[bytes]
+
+
 class Log:
     def __init__(self, key: Key) -> None:
         self.key = key
@@ -91,14 +99,13 @@ class Log:
         self.branches: dict[int, Branch] = {}
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
-        self.rounds: dict[bytes, list[Json]] = {}
-        self.answered: dict[bytes, frozenset[str]] = {}
-        """For the rounds that a retraction came after: the calls whose results it could reach, being in the log."""
         self.pins: set[int] = set()
         self.events: list[PinRecord | RetractionRecord] = []
         """Pins and retractions, in order."""
-        self.journal: Journal | None = None
-        """Once an agent has run in this session."""
+        self.conversation: AppendedHistory | None = None
+        """Once a record has appended to it. It starts as the current branch."""
+        self.records: list[tuple[Record, int]] = []
+        """All but those of calls, each with `last_number` as it then was. Other packages read their state from them."""
         self.retractions: Mapping[int, bool] = {}
         """By entry number: whether any of it is withdrawn, and not just corrected."""
         self.summaries: list[Summary] = []
@@ -107,14 +114,19 @@ class Log:
         """The highest number that a passage has been shown under."""
         self.split = 0
         """How much of the history this process has split into lines ahead of a digest."""
-        self.derived: dict[str, object] = {}
-        """What others build from this log and keep with it."""
+        self._attached: dict[type, object] = {}
         self.calibration: tuple[str, Calibration] | None = None
         """For a model, from the usage reported to this process."""
 
     @property
     def head(self) -> Branch | None:
         return next(reversed(self.branches.values()), None)
+
+    def attached[T](self, kind: type[T], make: Callable[[], T] | None = None) -> T:
+        """The log's one object of this type, made on first use. It is dropped if the log is emptied or evicted."""
+        if kind not in self._attached:
+            self._attached[kind] = (make or kind)()
+        return cast(T, self._attached[kind])
 
     def entries_for(self, messages: Iterable[Message], before: Mapping[bytes, int], now: float) -> list[Entry]:
         """For messages that follow a history with these occurrences. Those that the log lacks get the next numbers."""
@@ -158,29 +170,31 @@ class Log:
         if isinstance(record, CallRecord):
             self._called(record, drafts or {})
             return
-        if isinstance(record, RoundsRecord):
-            self.rounds[record.reply] = decode(record.messages)
-            self.answered.pop(record.reply, None)
-            return
+        self.records.append((record, self.last_number))
         if isinstance(record, RunRecord):
-            self.journal = self.journal or Journal.after(self.head.entries if self.head else [], record.api)
-            added = [self._enter(one, record.time, record.api, record.counted_by, {}) for one in record.added]
-            self.journal.apply(record, added)
-            return
-        if isinstance(record, SummaryRecord):
+            self._appended(record)
+        elif isinstance(record, SummaryRecord):
             self.summaries += [record.summary] if record.summary else []
             self._unreported += (record,)
-            return
-        self.events.append(record)
-        if isinstance(record, PinRecord):
+        elif isinstance(record, PinRecord):
+            self.events.append(record)
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
-        else:
+        elif isinstance(record, RetractionRecord):
+            self.events.append(record)
             for one in (record, *_retractions_of_quotes(self.entries.values(), record)):
                 _retract(entry := self.entries[one.number], one)
                 self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
-            if overtaken := self.rounds.keys() - self.answered.keys():
-                calls = frozenset(result.call_id for entry in self.entries.values() for result in entry.view.results)
-                self.answered |= dict.fromkeys(overtaken, calls)
+
+    def _appended(self, record: RunRecord) -> None:
+        if self.conversation is None:
+            start = self.head.entries if self.head else []
+            self.conversation = AppendedHistory(
+                record.api, list(start), Counter(entry.original.hash for entry in start)
+            )
+        for added in record.added:
+            entry = self._enter(added, record.time, record.api, record.counted_by, {})
+            self.conversation.entries.append(entry)
+            self.conversation.occurrences[entry.original.hash] += 1
 
     def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
         base = None if record.base is None else self.branches[record.base]

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 
 from worktop.cache import Cache
+from worktop.errors import StoreError
 from worktop.log import records
 from worktop.log.expiry import Expiry
 from worktop.log.log import LIVE_BRANCHES, Branch, Log
-from worktop.log.match import History, Match, Reader
+from worktop.log.match import GivenHistory, Match, Reader
 from worktop.log.memories import without_facts
-from worktop.stores import ConnectionLost, Key, Store
+from worktop.stores import ConnectionLost, Cursor, Key, Store
 from worktop.window.history import Entry
 
 UNNAMED = "~"
@@ -30,19 +31,19 @@ LOG_OVERHEAD = 48_000
 class Logs:
     def __init__(self, store: Store, capacity: int, forget: Callable[[Key, int | None], None], expiry: Expiry) -> None:
         """`forget` erases what is kept elsewhere of one message of a session, or of all of it."""
-        self.store, self.forget, self._expiry = store, forget, expiry
+        self.store, self.forget, self.expiry = store, forget, expiry
         self._logs = Cache[Key, Log](capacity)
         self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](capacity // LOG_OVERHEAD * HINTS_PER_LOG + 64)
 
     def open(self, key: Key, fresh: bool = False) -> Log:
         """Unless `fresh`, the log may be behind the store. An append finds that out."""
         log = self._logs.get(key)
-        if log is None or fresh or self._expiry.is_due(log):
+        if log is None or fresh or self.expiry.is_due(log):
             log = log or Log(key)
             with log.lock:
                 self.refresh(log)
-                if self._expiry.is_due(log):
-                    self._expiry.drop(key, log.cursor.length)
+                if self.expiry.is_due(log):
+                    self.expiry.drop(key, log.cursor.length)
                     self.refresh(log)
         return log
 
@@ -60,7 +61,7 @@ class Logs:
     ) -> bool:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
         body = records.encode(without_facts(record))
-        self._expiry.keep_sweeping()
+        self.expiry.keep_sweeping()
         with log.lock:
             try:
                 cursor = self.store.append(log.key, log.cursor, body, prefix_hashes)
@@ -69,6 +70,8 @@ class Logs:
             if cursor is None:
                 self.refresh(log)
                 return False
+            if not isinstance(cursor, Cursor) or cursor.length != log.cursor.length + 1:
+                raise StoreError(f"{type(self.store).__name__}.append is no compare-and-set. See worktop.stores.Store.")
             log.apply(record, len(body), drafts)
             log.cursor = cursor
             self._keep(log)
@@ -89,7 +92,7 @@ class Logs:
     def _keep(self, log: Log) -> None:
         self._logs.put(log.key, log, log.bytes + LOG_OVERHEAD)
 
-    def locate(self, key: Key, reader: Reader) -> tuple[Log, History, list[bytes]]:
+    def locate(self, key: Key, reader: Reader) -> tuple[Log, GivenHistory, list[bytes]]:
         """A call's log, its history read against that, and the prefix hashes to store if it named no session."""
         if key.session == UNNAMED:
             log, history, prefix_hashes = self._find(key.tenant, key.user, reader)
@@ -112,7 +115,7 @@ class Logs:
         name = UNNAMED + blake2b(log.key.session.encode() + prefix_hashes[-1], digest_size=12).hexdigest()
         return Log(log.key._replace(session=name)) if log.cursor == seen else None
 
-    def _find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, History, list[bytes]]:
+    def _find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, GivenHistory, list[bytes]]:
         """The log that knows most of an unnamed history."""
         history = reader.read(self._hinted(tenant, user, reader))
         hashes = history.hashes()

@@ -6,7 +6,6 @@ from itertools import compress, count, groupby
 from typing import Any, NamedTuple
 
 from worktop.errors import LimitExceeded
-from worktop.log.frozen import Frozen
 from worktop.log.log import Branch, Log
 from worktop.log.memories import HEADING
 from worktop.window.history import Entry
@@ -32,7 +31,7 @@ def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
     return next(differences(first, second), min(len(first), len(second)))
 
 
-class History(NamedTuple):
+class GivenHistory(NamedTuple):
     """A caller's history, read once."""
 
     given: list[Json]
@@ -68,18 +67,17 @@ class Reader:
         self._copies: dict[int, Message] = {}
 
     def copy(self, at: int) -> Message:
-        if isinstance(item := self.items[at], Frozen) and item.message.wire is self.wire:
-            self._copies[at] = item.message
-        elif at not in self._copies:
+        if at not in self._copies:
+            item = self.items[at]
             self._copies[at] = Message.copy_of(self.wire, item, f"{self.wire.field}[{self.offset + at}]")
             if item != self._copies[at].raw:  # it is, or holds, an SDK's object
                 self._given[at] = plain_copy(self._copies[at].raw, "")
         return self._copies[at]
 
-    def read(self, candidate: Branch | None) -> History:
+    def read(self, candidate: Branch | None) -> GivenHistory:
         """Messages that equal those of `candidate` cost one comparison and no more."""
         if candidate is None or candidate.frame.api != self.wire.api:
-            return History(self._given, None, 0, self._from(0, (), 0))
+            return GivenHistory(self._given, None, 0, self._from(0, (), 0))
         # Without a session, a rival may be adding to the candidate.
         shared = compared = min(len(candidate.seen), len(self.items))
         for at in differences(self._given, candidate.seen):
@@ -87,12 +85,8 @@ class Reader:
                 shared = min(shared, at)
             else:
                 candidate.seen[at] = self.copy(at).raw
-        for at in reversed(range(shared)):  # these need no private copy, and next time they will need no comparison
-            if not isinstance(item := self._given[at], Frozen) or candidate.seen[at] is item:
-                break
-            candidate.seen[at] = item
         rest = self._from(shared, candidate.entries, compared)
-        return _unfitted(self.wire, History(self._given, candidate, shared, rest), candidate)
+        return _unfitted(self.wire, GivenHistory(self._given, candidate, shared, rest), candidate)
 
     def _from(self, start: int, known: Sequence[Entry], compared: int) -> list[Message]:
         """Of the first `compared` messages, those that were not copied are the same as those `known`."""
@@ -102,7 +96,7 @@ class Reader:
         ]
 
 
-def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
+def _unfitted(wire: Wire, history: GivenHistory, branch: Branch) -> GivenHistory:
     """A client that feeds a fitted request back as its history means the conversation that it stood for."""
     pieces = branch.pieces
     first = next((at for at, piece in enumerate(pieces) if piece.text or piece.form), None)
@@ -122,10 +116,10 @@ def _unfitted(wire: Wire, history: History, branch: Branch) -> History:
             return history
         end += len(sent)
     new = [history.message(at) for at in range(end, len(history.given))]
-    return History(originals + history.given[end:], branch, len(originals), new)
+    return GivenHistory(originals + history.given[end:], branch, len(originals), new)
 
 
-def _repeats(history: History, sent: list[Json], start: int) -> bool:
+def _repeats(history: GivenHistory, sent: list[Json], start: int) -> bool:
     return start + len(sent) <= len(history.given) and all(
         identity(message) == history.message(at).hash for at, message in enumerate(sent, start)
     )
@@ -139,7 +133,7 @@ class Match(NamedTuple):
     time: float
 
 
-def match(log: Log, history: History, wire: Wire, now: float) -> Match:
+def match(log: Log, history: GivenHistory, wire: Wire, now: float) -> Match:
     """The history as entries of `log`, and the branch that it has most in common with."""
     candidate = history.candidate
     own = candidate is not None and log.branches.get(candidate.id) is candidate

@@ -3,6 +3,9 @@
 Records are MessagePack arrays, so a field may be added only at the end and with a default.
 """
 
+import json
+from typing import Any
+
 import msgspec
 
 from worktop.errors import StoreError
@@ -109,6 +112,11 @@ class StateChange(_Record):
     """Whether the value is a list to add to the key's list, rather than its new value."""
     value: bytes
     """JSON."""
+
+    def apply(self, state: dict[str, Any]) -> None:
+        """Values are replaced and never edited, so a shallow copy of a state is a snapshot."""
+        value = json.loads(self.value)
+        state[self.key] = [*state.get(self.key, ()), *value] if self.appended else value
 
 
 class RunRecord(_Record, tag=8):

@@ -85,13 +85,13 @@ class Extractor:
             msgspec.structs.replace(
                 template,
                 id=secrets.token_hex(8),
-                subject=checked("subject", statement.subject),
-                attribute=checked("attribute", statement.attribute),
-                value=checked("value", str(statement.value)),
-                standing=statement.standing,
+                subject=checked("subject", proposal.subject),
+                attribute=checked("attribute", proposal.attribute),
+                value=checked("value", str(proposal.value)),
+                standing=proposal.standing,
                 message=origin.number,
             )
-            for statement, origin in extract(self._model, said, known)
+            for proposal, origin in extract(self._model, said, known)
         ]
 
 

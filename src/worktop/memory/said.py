@@ -38,7 +38,7 @@ class Logged(NamedTuple):
     text: str
 
 
-class Statement(msgspec.Struct):
+class ProposedFact(msgspec.Struct):
     attribute: str
     value: str | int | float | bool
     quote: str
@@ -61,7 +61,7 @@ class Statement(msgspec.Struct):
         return numbers <= quoted and 2 * len(claimed & quoted) >= max(len(claimed), 1)
 
 
-def extract(model: TextModel, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[Statement, Logged]]:
+def extract(model: TextModel, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[ProposedFact, Logged]]:
     """What the model finds that the user really said, in the order it was said."""
     spoken = [{m.role: clipped(m.text)} for m in said if m.role in ("user", "assistant")]
     prompt = _PROMPT.format(
@@ -70,12 +70,10 @@ def extract(model: TextModel, said: Sequence[Logged], known: Sequence[Fact]) -> 
     )
     by_user = [message for message in said if message.role == "user"]
     found = [
-        (statement, origin)
-        for statement in listed(model, prompt, Statement)
-        if all(
-            0 < len(str(part).strip()) <= LONGEST for part in (statement.subject, statement.attribute, statement.value)
-        )
-        and (origin := statement.origin(by_user))
+        (proposal, origin)
+        for proposal in listed(model, prompt, ProposedFact)
+        if all(0 < len(str(part).strip()) <= LONGEST for part in (proposal.subject, proposal.attribute, proposal.value))
+        and (origin := proposal.origin(by_user))
     ]
     return sorted(found, key=lambda pair: pair[1].number)
 

@@ -8,7 +8,7 @@ import msgspec
 from worktop.errors import InvalidInput
 from worktop.memory.facts import Scope
 from worktop.memory.memory import Memories
-from worktop.memory.said import Logged, Statement
+from worktop.memory.said import Logged, ProposedFact
 
 _TOPIC = {
     "attribute": {"type": "string", "description": 'A short name, such as "home city".'},
@@ -40,7 +40,7 @@ MEMORY_TOOLS: list[dict[str, Any]] = [
 ]
 
 
-class _Remember(Statement):
+class _Remember(ProposedFact):
     scope: Scope | None = None
 
 

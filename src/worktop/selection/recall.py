@@ -65,9 +65,7 @@ class _Searcher:
 
 def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:
     """Best first, and only from `entries`."""
-    if not isinstance(searcher := log.derived.get("searcher"), _Searcher):
-        searcher = log.derived["searcher"] = _Searcher(services, log)
-    return searcher.search(log, entries, query)
+    return log.attached(_Searcher, lambda: _Searcher(services, log)).search(log, entries, query)
 
 
 def quoted(entries: Sequence[Entry], passages: Iterable[Recalled]) -> str:

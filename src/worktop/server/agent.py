@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field
 
 from worktop.agent import Agent, Approval, Decision, Event, Result
 from worktop.errors import DoesNotFit, InvalidInput, NotFound, SessionBusy, StoreUnavailable, WorktopError
-from worktop.server.asgi import Refusal
+from worktop.server.asgi import HTTPError
 from worktop.server.guard import Guard, credential
 from worktop.server.identity import Identity, Verifier
 from worktop.text import well_formed
@@ -94,8 +94,8 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         identity: Identity | None = getattr(request.state, "identity", None)
         try:
             return identity or (await verifier.identify(credential(request.scope)) if verifier else None)
-        except Refusal as refusal:
-            raise HTTPException(refusal.status, str(refusal), {"www-authenticate": "Bearer"}) from None
+        except HTTPError as error:
+            raise HTTPException(error.status, str(error), {"www-authenticate": "Bearer"}) from None
 
     Identified = Annotated[Identity | None, Depends(identify)]
 

@@ -1,9 +1,9 @@
 """The gateway as an ASGI app: the guard, then the provider's routes, then the gateway's own."""
 
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
+from anyio import CapacityLimiter
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -11,9 +11,10 @@ from worktop.engine import Engine, count_tokens
 from worktop.errors import InvalidInput, NotFound, StoreError
 from worktop.inspector.app import PATHS, inspector_app
 from worktop.search.terms import terms
-from worktop.server.accounts import Accounts
-from worktop.server.asgi import Refusal
+from worktop.server.asgi import HTTPError
 from worktop.server.guard import Guard
+from worktop.server.hidden_calls import HiddenToolCalls
+from worktop.server.monitoring import Monitor
 from worktop.server.proxy import Proxy, caller_of
 from worktop.server.relay import Resources
 from worktop.server.upstream import Upstream
@@ -27,19 +28,21 @@ THREADS = 64
 
 def create_app(engine: Engine) -> FastAPI:
     """Routes and mounts that are added to the app stand behind the same guard. The engine is closed with the app."""
-    settings, accounts = engine.settings, Accounts(engine)
-    upstream, threads = Upstream(settings), ThreadPoolExecutor(THREADS, "worktop")
+    settings, monitor = engine.settings, Monitor(engine)
+    upstream = Upstream(settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with engine, threads:
+        with engine:
             async with upstream:
                 yield
 
     _warm(engine)
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    resources = Resources(engine, upstream, Windows(upstream, settings.window), threads)
-    app.add_middleware(Proxy, resources=resources, accounts=accounts)
+    resources = Resources(
+        engine, upstream, Windows(upstream, settings.window), HiddenToolCalls(engine), CapacityLimiter(THREADS)
+    )
+    app.add_middleware(Proxy, resources=resources, monitor=monitor)
     public = ["/health", "/ready"]
     if settings.gateway.inspector_token is not None:  # it checks its own token, and a user's is no good there
         inspector = inspector_app(engine.store, settings.gateway.inspector_token, index=engine.index)
@@ -62,14 +65,14 @@ def create_app(engine: Engine) -> FastAPI:
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(accounts.metrics(), media_type=CONTENT_TYPE_LATEST)
+        return Response(monitor.metrics(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/reports/{id:path}")
     def report(id: str, request: Request) -> Response:
         try:
-            return Response(accounts.report(id, caller_of(request.scope)), media_type="application/json")
+            return Response(monitor.report(id, caller_of(request.scope)), media_type="application/json")
         except InvalidInput, NotFound:
-            body = Refusal(404, "There is no such report for this caller.").body(anthropic=False)
+            body = HTTPError(404, "There is no such report for this caller.").body(anthropic=False)
             return Response(body, 404, media_type="application/json")
 
     return app

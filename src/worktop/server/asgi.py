@@ -1,4 +1,4 @@
-"""The little of ASGI that is used without a framework: headers, whole bodies and refusals."""
+"""The little of ASGI that is used without a framework: headers, whole bodies and errors."""
 
 import json
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _KINDS = {
 }
 
 
-class Refusal(WorktopError):
+class HTTPError(WorktopError):
     """An error to answer with, in the format that the client's SDK reads."""
 
     def __init__(self, status: int, message: str, code: str | None = None) -> None:

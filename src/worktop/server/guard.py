@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from worktop.server.asgi import Refusal, header
+from worktop.server.asgi import HTTPError, header
 from worktop.server.identity import Verifier
 from worktop.settings import Access
 
@@ -36,10 +36,10 @@ class Guard:
                 receive = await self._measured(receive)
             elif (length := header(scope, b"content-length")).isdecimal():
                 self._check_size(int(length))
-        except Refusal as refusal:
+        except HTTPError as failure:
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close", "code": 1008})
-            return await refusal.answer(scope, send)
+            return await failure.answer(scope, send)
         return await self._app(scope, receive, send)
 
     def _check_source(self, scope: Scope) -> None:
@@ -48,13 +48,13 @@ class Guard:
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         on_loopback = is_loopback((scope.get("server") or [""])[0])
         if on_loopback and not is_loopback(name) and name not in self._access.hosts:
-            raise Refusal(403, f"The host {name[:100]!r} is not served here. To allow it, add it to access.hosts.")
+            raise HTTPError(403, f"The host {name[:100]!r} is not served here. To allow it, add it to access.hosts.")
         if origin and origin.partition("://")[2] != host and origin not in self._access.origins:
-            raise Refusal(403, f"Pages of {origin[:100]!r} may not call. To allow them, add it to access.origins.")
+            raise HTTPError(403, f"Pages of {origin[:100]!r} may not call. To allow them, add it to access.origins.")
 
     def _check_size(self, size: int) -> None:
         if size > self._most:
-            raise Refusal(413, f"The body is over the limit of {self._most:,} bytes (access.max_body_mb).")
+            raise HTTPError(413, f"The body is over the limit of {self._most:,} bytes (access.max_body_mb).")
 
     async def _measured(self, receive: Receive) -> Receive:
         """Read a body of unstated length before the app does, which would take a refusal for a parse error."""

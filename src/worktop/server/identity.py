@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from worktop.cache import Cache
 from worktop.errors import SettingsError
-from worktop.server.asgi import Refusal
+from worktop.server.asgi import HTTPError
 from worktop.settings import Access
 
 if TYPE_CHECKING:
@@ -44,25 +44,25 @@ class Verifier:
         self._verified = Cache[bytes, tuple[Identity, float]](10_000)
 
     async def identify(self, token: str) -> Identity:
-        """Raises a `Refusal`: 401 for a bad token, 503 if the keys cannot be fetched."""
+        """Raises an `HTTPError`: 401 for a bad token, 503 if the keys cannot be fetched."""
         if not token or not token.isascii():
-            raise Refusal(401, "Send a JWT as the API key, or as a bearer token.", "invalid_api_key")
-        digest, now = sha256(token.encode()).digest(), time.time()
-        if (known := self._verified.get(digest)) and now < known[1]:
+            raise HTTPError(401, "Send a JWT as the API key, or as a bearer token.", "invalid_api_key")
+        token_hash, now = sha256(token.encode()).digest(), time.time()
+        if (known := self._verified.get(token_hash)) and now < known[1]:
             return known[0]
         import jwt
 
         try:
             claims = await to_thread.run_sync(self._claims, token)  # it may fetch keys
         except jwt.PyJWKClientConnectionError as error:
-            raise Refusal(503, "The keys that sign tokens cannot be fetched. Try again.") from error
+            raise HTTPError(503, "The keys that sign tokens cannot be fetched. Try again.") from error
         except (jwt.PyJWTError, KeyError) as error:
-            raise Refusal(401, f"The token was refused: {error}", "invalid_api_key") from error
+            raise HTTPError(401, f"The token was refused: {error}", "invalid_api_key") from error
         user, role, tier = (claims.get(name) for name in ("sub", "role", "tier"))
         if not user or not all(isinstance(value, str | None) for value in (role, tier)):
-            raise Refusal(401, "The token was refused: sub, role and tier must be text.", "invalid_api_key")
+            raise HTTPError(401, "The token was refused: sub, role and tier must be text.", "invalid_api_key")
         identity = Identity(user, role, tier, claims)
-        self._verified.put(digest, (identity, min(float(claims["exp"]), now + TRUSTED_SECONDS)))
+        self._verified.put(token_hash, (identity, min(float(claims["exp"]), now + TRUSTED_SECONDS)))
         return identity
 
     def _claims(self, token: str) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from worktop.server.accounts import Account, Accounts
-from worktop.server.asgi import Refusal, header, read_body
+from worktop.server.asgi import HTTPError, header, read_body
 from worktop.server.guard import CREDENTIALS, is_loopback, key_in
+from worktop.server.monitoring import Monitor, RequestLog
 from worktop.server.relay import Relay, Resources
 from worktop.server.shared import is_stateless
 from worktop.server.turn import Caller
@@ -26,27 +26,27 @@ KEYLESS = "keyless"
 class Proxy:
     """ASGI middleware that answers for /v1 and leaves the rest to `app`."""
 
-    def __init__(self, app: ASGIApp, resources: Resources, accounts: Accounts) -> None:
-        self._app, self._resources, self._accounts = app, resources, accounts
+    def __init__(self, app: ASGIApp, resources: Resources, monitor: Monitor) -> None:
+        self._app, self._resources, self._monitor = app, resources, monitor
         self._holds_key = bool(resources.engine.settings.gateway.upstream_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
             return await self._app(scope, receive, send)
         wire = FITTED.get(scope["path"].rstrip("/")) if scope["method"] == "POST" else None
-        account = Account(wire.api if wire else None, scope["state"]["identity"])
+        request_log = RequestLog(wire.api if wire else None, scope["state"]["identity"])
         try:
             if closed := _closed(scope, bool(wire), self._holds_key):
-                account.status = 403
-                await Refusal(403, closed).answer(scope, send)
+                request_log.status = 403
+                await HTTPError(403, closed).answer(scope, send)
             elif (body := await read_body(receive)) is not None:
-                relay = Relay(self._resources, scope, send, caller_of(scope), account)
+                relay = Relay(self._resources, scope, send, caller_of(scope), request_log)
                 await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
         except Exception as error:
-            account.status, account.error = 500, type(error).__name__
+            request_log.status, request_log.error = 500, type(error).__name__
             raise
         finally:
-            self._accounts.close(account)
+            self._monitor.close(request_log)
         return None
 
 

@@ -17,11 +17,11 @@ from fastapi import FastAPI
 from worktop.engine import Engine
 from worktop.errors import SettingsError
 from worktop.inspector.app import check_token
-from worktop.server.accounts import SHARED_METRICS, logger
 from worktop.server.app import create_app
-from worktop.server.forgetful import ForgetfulStore
 from worktop.server.guard import is_loopback
 from worktop.server.identity import Verifier
+from worktop.server.monitoring import SHARED_METRICS, logger
+from worktop.server.null_store import NullStore
 from worktop.server.upstream import Upstream
 from worktop.settings import Settings, load_settings
 from worktop.stores import IN_MEMORY, index_at, open_store
@@ -62,7 +62,7 @@ def worker() -> FastAPI:
     arguments = json.loads(os.environ[_ARGUMENTS])
     config = arguments.pop("config")
     if load_settings(arguments, config).gateway.observe:
-        arguments |= {"store": ForgetfulStore(), "index": ""}
+        arguments |= {"store": NullStore(), "index": ""}
     app = create_app(Engine(**arguments, config=config))
     gc.freeze()  # what is loaded by now stays, and need not be walked by every full collection
     return app

@@ -12,6 +12,7 @@ from worktop.fitted import Fitted
 from worktop.log.keys import key_for
 from worktop.report import Report
 from worktop.selection.adding import ADDABLE
+from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.stores import Key
 from worktop.wire import Json, Result, Wire
 from worktop.wire.base import expect
@@ -50,9 +51,18 @@ def parse(body: bytes, wire: Wire) -> Json:
 
 
 class GatewayTurn:
-    def __init__(self, engine: Engine, caller: Caller, wire: Wire, request: Json, body: bytes, window: int) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        hidden: HiddenToolCalls,
+        caller: Caller,
+        wire: Wire,
+        request: Json,
+        body: bytes,
+        window: int,
+    ) -> None:
         self._engine, self._settings, self._caller, self._wire = engine, engine.settings.gateway, caller, wire
-        self._original, self._body, self._window = request, body, window
+        self._hidden, self._original, self._body, self._window = hidden, request, body, window
         self._request, self._history = request, b""
         self._hides = self._settings.recall and not self._settings.observe
         self._allowed: tuple[str, ...] = ()
@@ -70,15 +80,13 @@ class GatewayTurn:
     def first(self) -> bytes:
         wire, request, tools = self._wire, self._request, self._original.get("tools")
         if isinstance(shown := request.get("previous_response_id"), str):
-            last, owed = self._engine.internals.rounds.sequel(self._caller.key(), shown)
+            last, owed = self._hidden.continuation(self._caller.key(), shown)
             self._request = request | {"previous_response_id": last}
             if owed:
                 self._request[wire.field] = [*owed, *wire.items(request)]
         elif self._hides and tools and isinstance(tools, list) and not wire.held_by_provider(request):
             system, items = wire.split(request)
-            restored, self._history = self._engine.internals.rounds.restore(
-                self._caller.key(), wire, items, len(system)
-            )
+            restored, self._history = self._hidden.restore(self._caller.key(), wire, items, len(system))
             if restored != items:
                 self._request = request | {wire.field: system + restored}
             if _leaves_it_to_the_model(request) and not (items and wire.view(items[-1]).role == "assistant"):
@@ -131,12 +139,12 @@ class GatewayTurn:
         if goes_on:
             reply.rounds.append(reply.body)
             return self._fit()
-        rounds, owner, session = self._engine.internals.rounds, self._caller.key(), fitted.report.session or ""
+        owner, session = self._caller.key(), fitted.report.session or ""
         if hidden or reply.rounds:
-            rounds.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
+            self._hidden.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
         if self._wire.api == "openai-responses" and self._original.get("store") is not False:
             last = str(reply.body.get("id"))
-            rounds.keep_sequel(owner, session, reply.streamed_id or last, last, results)
+            self._hidden.keep_continuation(owner, session, reply.streamed_id or last, last, results)
         return None
 
     def _fit(self) -> bytes:

@@ -10,7 +10,7 @@ from starlette.types import Scope
 from yarl import URL
 
 from worktop.errors import SettingsError
-from worktop.server.asgi import Headers, Refusal, speaks_anthropic
+from worktop.server.asgi import Headers, HTTPError, speaks_anthropic
 from worktop.server.guard import CREDENTIALS, is_loopback
 from worktop.settings import Settings, seconds
 
@@ -51,7 +51,7 @@ class Upstream:
         """Send a client's request on, with this body. Leaving the response unread drops the connection."""
         path = scope["raw_path"].decode("latin-1")
         if not path.startswith("/v1/") or ".." in re.split(r"[/\\;]", unquote(unquote(path))):
-            raise Refusal(404, "There is no such route.")
+            raise HTTPError(404, "There is no such route.")
         query = f"?{scope['query_string'].decode('latin-1')}" if scope["query_string"] else ""
         return await self.call(scope["method"], self.base + path.removeprefix("/v1") + query, scope, body)
 
@@ -75,10 +75,10 @@ def returned(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
     return [(lower, value) for name, value in headers if (lower := name.lower()) not in _NOT_RETURNED]
 
 
-def refusal_for(failure: Exception) -> Refusal:
+def error_for(failure: Exception) -> HTTPError:
     if isinstance(failure, TimeoutError):
-        return Refusal(504, "The provider did not answer in time (gateway.timeout).")
-    return Refusal(502, f"The connection to the provider failed ({type(failure).__name__}).")
+        return HTTPError(504, "The provider did not answer in time (gateway.timeout).")
+    return HTTPError(502, f"The connection to the provider failed ({type(failure).__name__}).")
 
 
 def _checked(given: str) -> URL:

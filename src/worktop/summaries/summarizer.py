@@ -76,7 +76,7 @@ class Summarizer:
         if not entries or not self._workers.has_room_for(log.key):
             return
         space = min(scene.room, working_size(scene) or scene.room)
-        start, tried = _progress(log, entries)
+        start, tried = log.attached(_Progress).of(log, entries)
         stop = exchange_at(entries, max(end_of_turns(entries) - 1, 0)).start  # the newest exchange may yet change
         due = sum(map(scene.tokens, entries[start:stop])) >= (settings.summarize_after or max(space * DUE_AT, 1))
         if settings.summarize_every:
@@ -113,7 +113,7 @@ class Summarizer:
         with suppress(_Obsolete):
             with self._held(job) as log:
                 _check(job, log)
-                log.derived.pop("summaries", None)
+                log.attached(_Progress).state = None
                 entries = [copy.copy(log.entries[number]) for number in job.numbers]  # a retraction edits an entry
                 known = [one for one in standing(log.summaries, entries, len(entries)) if one.sections]
             skimmed = {one.stop - 1 for one in known if one.paste}
@@ -183,15 +183,16 @@ def _retracted(job: _Job, log: Log) -> bool:
     return bool(since) and not since.isdisjoint(job.numbers)
 
 
-def _progress(log: Log, entries: Sequence[Entry]) -> tuple[int, set[int]]:
-    """Where the last summary or failed try ended, and the places of the pastes that have had one.
+class _Progress:
+    """A branch only grows, so this is worked out again only when the log gains a summary, a pin or a retraction."""
 
-    A branch only grows, so this is worked out again only when the log gains a summary or an amendment.
-    """
-    state = next(reversed(log.branches)), len(log.events), len(log.summaries)
-    kept = log.derived.get("summaries")
-    if not isinstance(kept, tuple) or kept[0] != state:
-        found = standing(log.summaries, entries, len(entries))
-        start = max((one.stop for one in found if not one.paste), default=0)
-        kept = log.derived["summaries"] = state, start, {one.stop - 1 for one in found if one.paste}
-    return kept[1], kept[2]
+    state: tuple[int, int, int] | None = None
+
+    def of(self, log: Log, entries: Sequence[Entry]) -> tuple[int, set[int]]:
+        """Where the last summary or failed try ended, and the places of the pastes that have had one."""
+        state = next(reversed(log.branches)), len(log.events), len(log.summaries)
+        if self.state != state:
+            found = standing(log.summaries, entries, len(entries))
+            self._start = max((one.stop for one in found if not one.paste), default=0)
+            self.state, self._pastes = state, {one.stop - 1 for one in found if one.paste}
+        return self._start, self._pastes

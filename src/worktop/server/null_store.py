@@ -8,7 +8,7 @@ from worktop.cache import Cache
 from worktop.stores import Cursor, Key, SessionInfo
 
 
-class ForgetfulStore:
+class NullStore:
     """Takes every record and keeps none. A session lasts while the engine's own bounded cache holds it."""
 
     def __init__(self) -> None:

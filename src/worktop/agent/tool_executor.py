@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from worktop import tracing
 from worktop.agent import bridge, formats
 from worktop.agent.calls import Middleware, ToolCall, ToolResult
+from worktop.agent.lease import SessionLease
 from worktop.agent.run import Approval, Decision, Event, Run, RunView
 from worktop.agent.tools import Tool, ToolError, logger, no_such_tool, one_line, text_of
 from worktop.errors import InvalidInput, NotFound
-from worktop.log.turn import Turn
 from worktop.text import well_formed
 from worktop.wire import Call, Result
 from worktop.wire.message import encode
@@ -28,18 +28,18 @@ def _stored(result: ToolResult) -> bytes:
     return encode([result.text, result.failed])
 
 
-class Acting:
+class ToolExecutor:
     def __init__(
-        self, run: Run, turn: Turn, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
+        self, run: Run, lease: SessionLease, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
     ) -> None:
-        self._run, self._view, self._turn, self._emit = run, RunView(run), turn, emit or (lambda event: None)
+        self._run, self._view, self._lease, self._emit = run, RunView(run), lease, emit or (lambda event: None)
         self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._traced, ToolResult)
         self._decisions: dict[int, Decision] = {}
-        self.calls = formats.open_calls(turn.wire, turn.messages)
+        self.calls = formats.open_calls(lease.wire, lease.messages)
         """Those of the last reply, until all have their results."""
 
     def decide(self, decisions: Mapping[str, Decision]) -> None:
-        waiting = {approval.id: approval for approval in approvals_in(self._turn.approvals)}
+        waiting = {approval.id: approval for approval in approvals_in(self._lease.approvals)}
         if unknown := decisions.keys() - waiting.keys():
             raise NotFound(f"No call waits for the approval {min(unknown)[:40]!r}. It may have been decided already.")
         self._decisions = {waiting[id].place: decision for id, decision in decisions.items()}
@@ -48,7 +48,7 @@ class Acting:
         """Answer the calls that a crash or a pause left open, without running them."""
         if not self.calls:
             return
-        paused = {approval.place for approval in approvals_in(self._turn.approvals)}
+        paused = {approval.place for approval in approvals_in(self._lease.approvals)}
         places = range(len(self.calls))
         self._answer({at: ToolResult(PASSED_OVER if at in paused else INTERRUPTED, True) for at in places})
 
@@ -57,13 +57,13 @@ class Acting:
         unknown = {at: call for at, call in enumerate(self.calls) if call.name not in offered}
         return {at: _stored(_no_such_tool(call)) for at, call in unknown.items()}
 
-    async def act(self, tools: Mapping[str, Tool]) -> list[Approval]:
+    async def execute(self, tools: Mapping[str, Tool]) -> list[Approval]:
         """Run the open calls. If some wait for approval, the rest are stored and these are returned."""
-        turn = self._turn
-        waiting = [one for one in approvals_in(turn.approvals) if one.place not in self._decisions]
+        lease = self._lease
+        waiting = [one for one in approvals_in(lease.approvals) if one.place not in self._decisions]
         if self._decisions:  # first, so that an approval can never run its call twice
-            await bridge.blocking(turn.save, approvals=_encoded(waiting))
-        due = set(range(len(self.calls))) - turn.finished.keys() - {approval.place for approval in waiting}
+            await bridge.blocking(lease.save, approvals=_encoded(waiting))
+        due = set(range(len(self.calls))) - lease.finished.keys() - {approval.place for approval in waiting}
         done: dict[int, tuple[ToolCall, ToolResult]] = {}
 
         async def finish(at: int) -> None:
@@ -73,7 +73,7 @@ class Acting:
                 return
             done[at] = call, result
             if len(done) < len(due) or waiting:  # the last is stored with the others, as messages
-                await bridge.blocking(turn.save, {at: _stored(result)})
+                await bridge.blocking(lease.save, {at: _stored(result)})
             self._emit(Event("tool_result", result.text, call))
 
         if len(due) == 1:
@@ -86,18 +86,18 @@ class Acting:
         self._run.results += [done[at] for at in sorted(done)]
         if waiting:
             waiting.sort(key=lambda approval: approval.place)
-            await bridge.blocking(turn.save, approvals=_encoded(waiting), last=True)
+            await bridge.blocking(lease.save, approvals=_encoded(waiting), last=True)
         else:
             self._answer({at: result for at, (_, result) in done.items()})
-            await bridge.blocking(turn.save)
+            await bridge.blocking(lease.save)
         return waiting
 
     def _answer(self, results: Mapping[int, ToolResult]) -> None:
         """Add the results to the conversation, in the order of their calls. A stored one comes before one given."""
-        stored = {at: _stored(result) for at, result in results.items()} | self._turn.finished
+        stored = {at: _stored(result) for at, result in results.items()} | self._lease.finished
         outcomes = [ToolResult(*json.loads(stored[at])) for at in range(len(self.calls))]
         answers = [Result(call.id, outcome.text) for call, outcome in zip(self.calls, outcomes, strict=True)]
-        self._turn.add(self._turn.wire.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
+        self._lease.add(self._lease.wire.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
         self.calls = []
 
     async def _perform(self, at: int, tools: Mapping[str, Tool]) -> tuple[ToolCall, ToolResult]:

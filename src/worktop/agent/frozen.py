@@ -1,8 +1,6 @@
-"""Messages that cannot be changed. Every run of an agent is handed the same ones, so none copies or compares them."""
+"""Messages that cannot be changed. Every run of an agent is handed the same ones, so none has to copy them."""
 
 from typing import Any, NoReturn
-
-from worktop.wire import Message
 
 
 def _refuse(*arguments: Any, **named: Any) -> NoReturn:
@@ -26,20 +24,7 @@ class _Dict(dict[str, Any]):
         return dict, (dict(self),)
 
 
-class Frozen(_Dict):
-    """The JSON of a message that has been checked already."""
-
-    __slots__ = ("message",)
-    message: Message
-
-
-def frozen(message: Message) -> Frozen:
-    made = Frozen({key: _frozen(value) for key, value in message.raw.items()})
-    made.message = message
-    return made
-
-
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     if isinstance(value, dict):
-        return _Dict({key: _frozen(child) for key, child in value.items()})
-    return _List(map(_frozen, value)) if isinstance(value, list) else value
+        return _Dict({key: frozen(child) for key, child in value.items()})
+    return _List(map(frozen, value)) if isinstance(value, list) else value

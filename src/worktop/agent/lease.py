@@ -1,7 +1,7 @@
 """One run's hold on a session: a lease, and the changes that it has yet to store.
 
 The lease is the latest `RunRecord`. Every write is a compare-and-set on the log, made only while that record is this
-turn's own, so a worker that stalls past its lease cannot write over its successor.
+run's own, so a worker that stalls past its lease cannot write over its successor.
 """
 
 import secrets
@@ -10,31 +10,24 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from worktop import tokens
+from worktop.agent.frozen import frozen
+from worktop.agent.state import AgentState
+from worktop.engine import Engine
 from worktop.errors import SessionBusy
-from worktop.log.frozen import frozen
-from worktop.log.journal import Journal, change_state
-from worktop.log.log import Log
-from worktop.log.logs import Logs
+from worktop.log.log import AppendedHistory, Log
 from worktop.log.records import RunRecord, StateChange
 from worktop.stores import Key
-from worktop.wire import WIRES, Json, Message, Wire
+from worktop.wire import WIRES, Json, Message
 
 
-class Turn:
-    """Its attributes show the session with this turn's changes, stored or not."""
+class SessionLease:
+    """Its attributes show the session with this run's changes, stored or not."""
 
-    def __init__(
-        self,
-        logs: Logs,
-        key: Key,
-        api: str,
-        lease: float,
-        clock: Callable[[], float],
-        counter: Callable[[str, Wire], tokens.Counter],
-    ) -> None:
-        self._logs, self._log, self._lease, self._clock, self._counter = logs, Log(key), lease, clock, counter
+    def __init__(self, engine: Engine, key: Key, api: str, seconds: float) -> None:
+        self._logs, self._clock, self._tokenizer = engine.logs, engine.clock, engine.settings.tokenizer
+        self._log, self._seconds = Log(key), seconds
         self._holder = secrets.token_hex(6)
-        self._lock = threading.RLock()  # tools on several threads share a turn
+        self._lock = threading.RLock()  # tools on several threads share a lease
         self._unsaved: list[Message] = []
         self._changes: list[StateChange] = []
         self._spending = Counter[str]()
@@ -51,44 +44,38 @@ class Turn:
         """Take the lease, unless another run holds it. With `existing`, a session that is absent is left absent."""
         log = self._log = self._logs.open(self._log.key)
         with self._lock, log.lock:
-            if existing or self._taken(log.journal):
+            if existing or self._is_taken():
                 self._logs.refresh(log)
-            while not (self._over or self._taken(log.journal)):
-                if existing and log.journal is None:
+            while not (self._over or self._is_taken()):
+                if existing and log.conversation is None:
                     return True
-                began = log.journal or (log.head and log.head.frame)
+                began = log.conversation or (log.head and log.head.frame)
                 self.wire = WIRES[began.api] if began else self.wire
                 now = self._clock()
-                if self._logs.append(log, RunRecord(now, self._holder, now + self._lease, self.wire.api)):
-                    assert log.journal
-                    self._load(log.journal)
+                if self._logs.append(log, RunRecord(now, self._holder, now + self._seconds, self.wire.api)):
+                    self._load(AgentState.of(log))
                     return True
             return False
 
-    def waiting(self) -> bytes:
-        """The stored approvals, for a reader that does not take the lease."""
-        journal = self._logs.open(self._log.key, fresh=True).journal
-        return journal.approvals if journal else b"[]"
+    def _is_taken(self) -> bool:
+        return AgentState.of(self._log).until > self._clock()
 
-    def _taken(self, journal: Journal | None) -> bool:
-        return journal is not None and journal.until > self._clock()
-
-    def _load(self, journal: Journal) -> None:
-        self.held, self.messages, self.state = True, journal.messages(), dict(journal.state)
-        self.spent, self.finished, self.approvals = journal.spent.copy(), dict(journal.finished), journal.approvals
+    def _load(self, stored: AgentState) -> None:
+        self.held, self.messages, self.state = True, list(stored.messages), dict(stored.values)
+        self.spent, self.finished, self.approvals = stored.spent.copy(), dict(stored.finished), stored.approvals
 
     def add(self, messages: Iterable[Json]) -> None:
         checked = [Message.copy_of(self.wire, message, "message") for message in messages]
         self._unsaved += checked
-        self.messages += map(frozen, checked)
+        self.messages += (frozen(message.raw) for message in checked)
         self.finished, self.approvals = {}, b"[]"
 
-    def amended(self, messages: Sequence[Json]) -> list[Json]:
-        """With retractions applied. `fit` does that itself, but would not know a message in another format."""
+    def with_retractions(self, messages: Sequence[Json]) -> list[Json]:
+        """`fit` applies retractions itself, but would not know a message in another format."""
         log = self._log
         with log.lock:
             self._logs.refresh(log)
-            pairs = zip(self.messages, log.journal.entries if log.journal else (), strict=False)
+            pairs = zip(self.messages, log.conversation.entries if log.conversation else (), strict=False)
             now = {id(given): entry.message.raw for given, entry in pairs if entry.message is not entry.original}
         return [now.get(id(message), message) for message in messages]
 
@@ -96,7 +83,7 @@ class Turn:
         """`change` sees the latest state, and no other change comes between."""
         with self._lock:
             made = change(self.state)
-            change_state(self.state, made)
+            made.apply(self.state)
             self._changes.append(made)
 
     def spend(self, amounts: Mapping[str, int]) -> None:
@@ -107,7 +94,7 @@ class Turn:
     def save(
         self, finished: Mapping[int, bytes] | None = None, approvals: bytes | None = None, *, last: bool = False
     ) -> None:
-        """Store all changes at once. The `last` save ends the turn."""
+        """Store all changes at once. The `last` save gives up the lease."""
         with self._lock:
             record = RunRecord(0, self._holder, 0, self.wire.api, "", [], self._changes, dict(self._spending))
             record.finished, record.approvals = dict(finished or {}), approvals
@@ -122,7 +109,7 @@ class Turn:
                 self._write(RunRecord(0, self._holder, 0, self.wire.api), [], last=False)
 
     def abandon(self) -> None:
-        """End the turn without its unsaved messages and state. What it spent still counts."""
+        """Give up the lease without the unsaved messages and state. What was spent still counts."""
         with self._lock:
             self._over, self._unsaved, self._changes = True, [], []
             if self.held:
@@ -131,24 +118,24 @@ class Turn:
     def _write(self, record: RunRecord, messages: list[Message], last: bool) -> None:
         log = self._log
         with log.lock:
-            while self.held and log.journal and log.journal.holder == self._holder:
+            while self.held and log.conversation and AgentState.of(log).holder == self._holder:
                 record.time = self._clock()
-                record.until = 0 if last else record.time + self._lease
-                self._number(record, messages, log.journal)
+                record.until = 0 if last else record.time + self._seconds
+                self._number(record, messages, log.conversation)
                 if self._logs.append(log, record):
                     self.held = not last
                     return
-            if self.held and log.journal is None and log.calls:
+            if self.held and log.conversation is None and log.calls:
                 self._logs.delete(log.key)  # it was deleted, and a call of this run has written the history back
             self.held = False
         raise SessionBusy(f"Session {log.key.session!r} was deleted, or taken over when this run's lease ran out.")
 
-    def _number(self, record: RunRecord, messages: list[Message], journal: Journal) -> None:
+    def _number(self, record: RunRecord, messages: list[Message], conversation: AppendedHistory) -> None:
         """A message that `fit` has stored already is named by its number."""
         log = self._log
         frame = log.head.frame if log.head and log.head.frame.api == self.wire.api else None
         record.added, record.counted_by = [], frame.counted_by if frame and messages else ""
-        for entry in log.entries_for(messages, journal.occurrences, record.time):
+        for entry in log.entries_for(messages, conversation.occurrences, record.time):
             if frame and entry.number not in log.entries:
-                entry.tokens = self._counter(frame.model, self.wire).message(entry.original.raw)
+                entry.tokens = tokens.Counter(frame.model, self.wire.api, self._tokenizer).message(entry.original.raw)
             record.added.append(log.stored(entry))

@@ -8,21 +8,21 @@ import pydantic
 
 from worktop.agent import bridge, formats
 from worktop.agent.calls import Middleware, ModelCall
+from worktop.agent.lease import SessionLease
 from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on, spent_on_summaries
-from worktop.log.turn import Turn
 from worktop.wire import Json
 
 
-class Asking:
+class ModelStep:
     """Remembers what the last call really offered, which is all that its reply may use."""
 
     def __init__(
-        self, run: Run, turn: Turn, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
+        self, run: Run, lease: SessionLease, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
     ) -> None:
-        self._run, self._turn, self._emit = run, turn, emit
+        self._run, self._lease, self._emit = run, lease, emit
         self.streamed = ""
         self.sent: ModelCall | None = None
         self._chain = bridge.chain([one.wrap_model for one in middleware if one.wrap_model], self._send, Reply)
@@ -55,9 +55,9 @@ class Asking:
     async def _send(self, call: ModelCall) -> Reply:
         run, model = self._run, as_model(call.model)
         tools = [tool for tool in call.tools if tool.allowed(call.run)]
-        messages, api = call.messages, self._turn.wire.api
+        messages, api = call.messages, self._lease.wire.api
         if model.api != api:
-            messages = formats.translate(await bridge.blocking(self._turn.amended, messages), api, model.api)
+            messages = formats.translate(await bridge.blocking(self._lease.with_retractions, messages), api, model.api)
         definitions = [tool.definition(model.api) for tool in tools]
         request = formats.request(model.api, call.system, messages, definitions, schema_of(call.output))
         fitted = await bridge.blocking(
@@ -71,8 +71,7 @@ class Asking:
             instructions=call.instructions,
             window=call.window or model.window or (None if run.engine.settings.window else model.assumed_window),
         )
-        if run.engine.internals.summarizes:  # otherwise no report need be made
-            run.spend(spent_on_summaries(model, fitted.report))
+        run.spend(spent_on_summaries(model, fitted.report))
         if model.api == "anthropic":
             fitted.request.setdefault("max_tokens", max(fitted.report.reserve, 1))
         self.reset()

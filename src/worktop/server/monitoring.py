@@ -1,10 +1,10 @@
 """What the gateway says about its work: a log line and metrics for each request, and its report by id."""
 
+import collections
 import logging
 import os
 import secrets
 import time
-from collections import Counter as Tally
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -29,7 +29,7 @@ logger = logging.getLogger("worktop.gateway")
 
 
 @dataclass(slots=True)
-class Account:
+class RequestLog:
     """One request of a client. It holds no message text and no credential."""
 
     api: Api | None
@@ -44,7 +44,7 @@ class Account:
     error: str | None = None
     fit_seconds: float = 0
     reports: list[Report] = field(default_factory=list)
-    usage: Tally[str] = field(default_factory=Tally)
+    usage: collections.Counter[str] = field(default_factory=collections.Counter)
     """As the provider reported it, summed over the rounds."""
     remarks: list[str] = field(default_factory=list)
 
@@ -73,7 +73,7 @@ def report_id(report: Report) -> str:
     return f"{quote(report.session, safe='')}.{report.call}" if report.session else secrets.token_hex(12)
 
 
-class Accounts:
+class Monitor:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._observe = engine, engine.settings.gateway.observe
         self._recent = Cache[tuple[str, str, str], bytes](RECENT_BYTES)
@@ -96,17 +96,19 @@ class Accounts:
         self._latency = seconds("request", "From a request to its reply's end", 0.1, 0.3, 1, 3, 10, 30, 100, 300)
         self._fitting = seconds("fit", "Fitting and recall, in one request", 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 
-    def close(self, account: Account) -> None:
-        took = time.perf_counter() - account.started
-        self._requests.labels(account.api or "other", account.status).inc()
-        totals = account.totals() if account.reports else {}
-        if totals and account.owner:
-            self._measure(account, totals, took)
-            whole = self._explained(account.id, account.reports, account.remarks) | totals
+    def close(self, request_log: RequestLog) -> None:
+        took = time.perf_counter() - request_log.started
+        self._requests.labels(request_log.api or "other", request_log.status).inc()
+        totals = request_log.totals() if request_log.reports else {}
+        if totals and request_log.owner:
+            self._measure(request_log, totals, took)
+            whole = self._explained(request_log.id, request_log.reports, request_log.remarks) | totals
             body = msgspec.json.encode(whole)
-            self._recent.put((*account.owner[:2], unquote(account.id)), body, len(body) + 400)
+            self._recent.put((*request_log.owner[:2], unquote(request_log.id)), body, len(body) + 400)
         if logger.isEnabledFor(logging.INFO):
-            logger.info("%s %d", account.id, account.status, extra={"fields": self._line(account, took) | totals})
+            logger.info(
+                "%s %d", request_log.id, request_log.status, extra={"fields": self._line(request_log, took) | totals}
+            )
 
     def report(self, id: str, caller: Caller) -> bytes:
         """From this worker's memory, or else from the store, which has the first round and no usage."""
@@ -128,36 +130,36 @@ class Accounts:
     def _explained(self, id: str, reports: list[Report], remarks: list[str]) -> Json:
         return {"id": id, "observed": self._observe, "reports": reports, "remarks": reports[0].remarks + remarks}
 
-    def _measure(self, account: Account, totals: Json, took: float) -> None:
-        for report in account.reports:
+    def _measure(self, request_log: RequestLog, totals: Json, took: float) -> None:
+        for report in request_log.reports:
             for layer, tokens in report.layers.items():
                 if tokens:
                     self._layers.labels(layer).inc(tokens)
             if report.rewrite:
                 self._rewrites.inc()
-        for kind, tokens in account.usage.items():
+        for kind, tokens in request_log.usage.items():
             self._usage.labels(kind).inc(tokens)
         self._full.inc(totals["full_tokens"])
         self._extra.inc(totals["rounds"] - 1)
         self._cost.inc(totals["cost"] or 0)
         self._saving.inc(totals["saving"] or 0)
         self._latency.observe(took)
-        self._fitting.observe(account.fit_seconds)
+        self._fitting.observe(request_log.fit_seconds)
 
-    def _line(self, account: Account, took: float) -> Json:
+    def _line(self, request_log: RequestLog, took: float) -> Json:
         line = {
-            "report": account.id,
-            "api": account.api,
-            "model": account.model,
-            "status": account.status,
-            "error": account.error,
-            "tenant": account.owner and account.owner.tenant[:12],
-            "user": account.owner and account.owner.user,
-            "role": account.identity and account.identity.role,
-            "tier": account.identity and account.identity.tier,
-            "rewrite": next((report.rewrite for report in account.reports if report.rewrite), None),
+            "report": request_log.id,
+            "api": request_log.api,
+            "model": request_log.model,
+            "status": request_log.status,
+            "error": request_log.error,
+            "tenant": request_log.owner and request_log.owner.tenant[:12],
+            "user": request_log.owner and request_log.owner.user,
+            "role": request_log.identity and request_log.identity.role,
+            "tier": request_log.identity and request_log.identity.tier,
+            "rewrite": next((report.rewrite for report in request_log.reports if report.rewrite), None),
             "observed": self._observe,
             "ms": round(took * 1000, 1),
-            "fit_ms": round(account.fit_seconds * 1000, 1),
+            "fit_ms": round(request_log.fit_seconds * 1000, 1),
         }
         return {"event": "request"} | {name: value for name, value in line.items() if value}
