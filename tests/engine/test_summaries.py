@@ -262,6 +262,10 @@ def test_a_quote_is_a_whole_sentence_and_an_item_keeps_its_heading(engines, said
     assert f" user: {quote}\n" in summarised(engines, opening().reply("Yes?").user(said), summary(preferences=line))
 
 
+def test_an_entity_is_not_taken_for_a_request_by_one_word(engines):
+    assert "- Hotel Lux\n" in summarised(engines, opening().reply("Yes?").user("Hotel?"), summary("Hotel Lux"))
+
+
 def test_what_the_assistant_said_is_a_decision_and_never_a_preference(engines):
     talk = opening().reply("We will take the night train.").user("Hm.")
     text = summarised(engines, talk, summary(preferences="Takes the night train", decisions="Night train"))

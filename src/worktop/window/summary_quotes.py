@@ -58,8 +58,10 @@ class Quotes:
 
     def reworded(self, line: str) -> Quote | None:
         """The user's sentence of which the line is a near copy."""
-        quote = self.behind(line, "user")
-        return quote if quote and _likeness(_terms(line), quote) >= NEAR_COPY else None
+        quote, terms = self.behind(line, "user"), _terms(line)
+        if quote is None or len(terms & quote.terms) < 2:  # one word in common is chance
+            return None
+        return quote if _likeness(terms, quote) >= NEAR_COPY else None
 
     def written(self, quote: Quote) -> str:
         self.latest = max(self.latest, quote.at)
