@@ -10,7 +10,7 @@ import pytest
 from support import CHAT, Conversation, Failure, Provider, history, words
 from worktop import Agent, Engine, SettingsError, count_tokens
 from worktop.agent import ScriptedModel
-from worktop.summaries import workers
+from worktop.summaries.summarizer import MOST_JOBS, THREADS
 
 MARK = "A trip is being arranged"
 HEADINGS = ("Entities and numbers", "Preferences and constraints", "Decisions", "Done", "Still open")
@@ -350,12 +350,12 @@ def test_a_summariser_is_given_up_on(engines):
 def test_threads_and_queue_are_bounded(engines):
     scribe = Scribe(held=True)
     engine = engines(summarizer=scribe, summarize_every=1)
-    for session in range(workers.MOST_JOBS + 10):
+    for session in range(MOST_JOBS + 10):
         engine.send(opening(), str(session))
-    assert len(scribe.prompts) <= workers.THREADS
+    assert len(scribe.prompts) <= THREADS
     scribe.go.set()
     assert engine.wait_for_summaries(20)
-    assert len(scribe.prompts) == workers.MOST_JOBS
+    assert len(scribe.prompts) == MOST_JOBS
 
 
 @pytest.fixture

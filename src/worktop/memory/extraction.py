@@ -2,12 +2,12 @@
 
 import logging
 import secrets
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import msgspec
 
+from worktop.background import BackgroundRunner
 from worktop.errors import WorktopError
 from worktop.memory import namespaces
 from worktop.memory.facts import Claim, Fact, MemorySet, checked, current
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _TIMEOUT = 60
 _CLOSING = 30  # seconds that all the extractions under way get to finish
-_WAITING = 256
+_THREADS, _WAITING = 4, 256
 _MESSAGES = 20
 _KNOWN = 50
 _ABANDONED = 3_600  # seconds after which a claim's worker is taken to have died
@@ -30,8 +30,7 @@ class Extractor:
     def __init__(self, index: MemoryIndex, model: TextModel) -> None:
         self._index, self._model = index, model
         self._watchdog = Watchdog("model that extracts memories", _TIMEOUT)
-        self._pool = ThreadPoolExecutor(4, thread_name_prefix="worktop-memory")
-        self._room = threading.Semaphore(_WAITING)
+        self._runner = BackgroundRunner("memory", _THREADS, daemon=False)  # a script that ends still learns
         self.failure: str | None = None
         """A warning while extraction is failing. It reaches every user's report, so the cause goes to the log."""
 
@@ -44,25 +43,16 @@ class Extractor:
             stored.claims = [*(other for other in stored.claims if other.time > claim.time - _ABANDONED), claim]
             return current(stored.facts)[-_KNOWN:]
 
-        if not self._room.acquire(blocking=False):
+        if len(self._runner.unfinished) >= _WAITING:
             self.failure = "Memory extraction has fallen behind, so some messages were passed over."
             return None
-        try:
-            known = namespaces.change(self._index, namespace, stake)
-            future = self._pool.submit(self._run, namespace, claim.id, template, said, known)
-        except BaseException:
-            self._room.release()
-            raise
-        future.add_done_callback(lambda _: self._room.release())
-        return future
+        known = namespaces.change(self._index, namespace, stake)
+        return self._runner.submit(lambda: self._run(namespace, claim.id, template, said, known))
 
     def close(self) -> None:
-        deadline = threading.Timer(_CLOSING, self._watchdog.give_up)
-        deadline.start()
-        try:
-            self._pool.shutdown()
-        finally:
-            deadline.cancel()
+        if not self._runner.wait(_CLOSING):
+            self._watchdog.give_up()
+            self._runner.wait()
 
     def _run(
         self, namespace: Namespace, claim: str, template: Fact, said: Sequence[Logged], known: list[Fact]

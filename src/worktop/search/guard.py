@@ -1,15 +1,16 @@
 """Calls to models that may be slow or broken, which a search must outlive."""
 
 import contextvars
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from worktop.background import BackgroundRunner
 from worktop.errors import WorktopError
 
 TextModel = Callable[[str], str]
@@ -35,8 +36,8 @@ class Watchdog:
     """Limits the wait for one part. While a call hangs, later ones fail at once rather than each wait in turn."""
 
     def __init__(self, part: str, timeout: float) -> None:
-        self._part, self._timeout = part, timeout
-        self._overdue: tuple[threading.Thread, float] | None = None
+        self._part, self._timeout, self._runner = part, timeout, BackgroundRunner("model")
+        self._overdue: tuple[Future[Any], float] | None = None
         self._given_up: Future[Any] = Future()
 
     def give_up(self) -> None:
@@ -46,22 +47,12 @@ class Watchdog:
 
     def call[T](self, work: Callable[[], T]) -> T:
         late = Unavailable(f"The {self._part} took more than {self._timeout:g} s")
-        resting = self._overdue and self._overdue[0].is_alive() and time.monotonic() < self._overdue[1]
+        resting = self._overdue and not self._overdue[0].done() and time.monotonic() < self._overdue[1]
         if resting or self._given_up.done():
             raise late
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
-        # A pool's threads are joined at exit, so a call that hangs would keep the process alive.
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
-        thread.start()
+        future = self._runner.submit(partial(contextvars.copy_context().run, work))
         if future not in wait([future, self._given_up], self._timeout, FIRST_COMPLETED).done:
-            self._overdue = thread, time.monotonic() + _REST_SECONDS
+            self._overdue = future, time.monotonic() + _REST_SECONDS
             raise late
         try:
             return future.result()

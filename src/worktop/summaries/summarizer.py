@@ -7,9 +7,11 @@ nothing that happens to the session meanwhile can be undone by it.
 import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from worktop.background import BackgroundRunner
 from worktop.log.decide import retracted_since
 from worktop.log.log import Log
 from worktop.log.logs import Logs
@@ -19,8 +21,7 @@ from worktop.search.guard import TextModel, Unavailable
 from worktop.settings import Settings
 from worktop.stores import Key
 from worktop.summaries.transcript import Transcript
-from worktop.summaries.workers import Workers
-from worktop.summaries.writer import PASTE, PROMPT, WatchedModel, Writer
+from worktop.summaries.writer import PASTE, PROMPT, WatchedModel, Writer, logger
 from worktop.tokens import model_facts
 from worktop.window.depth import working_size
 from worktop.window.history import Entry, end_of_turns, exchange_at
@@ -35,6 +36,7 @@ SHORTEST, LONGEST = 150, 1_000
 SMALLEST_PASTE = 1_000
 MARGIN = 0.15
 """Of the summariser's window, since it may count otherwise than the conversation's model."""
+THREADS, MOST_JOBS = 4, 64
 PARTS_IN_A_JOB = 20
 """A long backlog then makes way for other sessions, and the next call takes it up again."""
 
@@ -62,18 +64,18 @@ class Summarizer:
     def __init__(self, model: TextModel, settings: Settings, logs: Logs, clock: Callable[[], float]) -> None:
         self._settings, self._logs, self._clock = settings, logs, clock
         self._facts = model_facts(model.name if isinstance(model, ChatModel) else "")
-        self._ask, self._workers = WatchedModel(model, settings.summary_timeout), Workers()
+        self._ask, self._runner = WatchedModel(model, settings.summary_timeout), BackgroundRunner("summaries", THREADS)
         self._storing, self._closed = threading.Lock(), False
 
     def remarks(self, key: Key) -> list[str]:
         """For the report of a rewrite."""
-        behind = not self._workers.has_room_for(key)
+        behind = not self._has_room_for(key)
         return ["The summariser is still at work, so the digest stands in for it."] if behind else []
 
     def consider(self, log: Log, scene: Scene, window: int) -> None:
         """Start a job if one is due. The caller holds `log`, which has just stored the call on `scene`."""
         entries, settings = scene.entries, self._settings
-        if not entries or not self._workers.has_room_for(log.key):
+        if not entries or not self._has_room_for(log.key):
             return
         space = min(scene.room, working_size(scene) or scene.room)
         start, tried = log.attached(_Progress).of(log, entries)
@@ -99,15 +101,19 @@ class Summarizer:
                 window=window,
                 length=length,
             )
-            self._workers.offer(log.key, lambda: self._run(job))
+            self._runner.submit(lambda: self._run(job), log.key).add_done_callback(_log_failure)
 
     def wait(self, timeout: float | None) -> bool:
-        return self._workers.wait(timeout)
+        return self._runner.wait(timeout)
 
     def close(self) -> None:
         """Waits for a write to the store, and never for the model."""
         with self._storing:
             self._closed = True
+
+    def _has_room_for(self, key: Key) -> bool:
+        """A session has one job at most. One that finds no room is offered again by the session's next call."""
+        return key not in self._runner.unfinished and len(self._runner.unfinished) < MOST_JOBS
 
     def _run(self, job: _Job) -> None:
         with suppress(_Obsolete):
@@ -171,6 +177,11 @@ class Summarizer:
             log = self._logs.open(job.key, fresh=True)
             with log.lock:
                 yield log
+
+
+def _log_failure(job: Future[None]) -> None:
+    if error := job.exception():
+        logger.error("A summary could not be made.", exc_info=error)
 
 
 def _check(job: _Job, log: Log) -> None:
