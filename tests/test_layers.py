@@ -1,7 +1,8 @@
-"""Imports point down the table of packages in docs/architecture.md."""
+"""Imports point down the table of packages in docs/architecture.md, and never go round in a circle."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -32,3 +33,22 @@ def test_imports_point_down():
         assert own in row, f"{own} has no row in docs/architecture.md"
         upward += [(path, name) for name in imported(ast.parse(path.read_bytes())) if row[name] < row[own]]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    """An import inside a function or under TYPE_CHECKING counts too. A failure names the circle."""
+    paths = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in SOURCE.rglob("*.py")
+    }
+    graph = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{module} has a relative import"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[module] |= {name if name in paths else node.module for name in names}
+    assert "worktop.engine" in graph["worktop"]
+    TopologicalSorter(graph).prepare()

@@ -6,7 +6,7 @@ import pytest
 
 from support import CHAT, CLAUDE, RESPONSES
 from worktop import InvalidInput
-from worktop.agent.middleware.personal import PATTERNS, ScrubbedStream, Scrubber
+from worktop.agent.middleware.privacy import PATTERNS, ScrubbedStream, Scrubber
 from worktop.evaluation.suite import read_suite
 from worktop.search.chunks import chunks
 from worktop.window.records import rows_of

@@ -9,7 +9,7 @@ from support import words
 from worktop import Agent, Engine, NotFound, SettingsError
 from worktop.agent import Decision, Jump, Reply, Run, ScriptedModel, before_run
 from worktop.agent import middleware as m
-from worktop.agent.middleware.personal import PATTERNS, ScrubbedStream, Scrubber
+from worktop.agent.middleware.privacy import PATTERNS, ScrubbedStream, Scrubber
 
 
 def names(request):

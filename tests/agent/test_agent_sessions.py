@@ -1,6 +1,8 @@
 import asyncio
+import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from support import CHAT, check, words
 from support.servers import wait_until
 from worktop import Agent, Engine, NotFound, SessionBusy
-from worktop.agent import ScriptedModel
+from worktop.agent import ScriptedModel, wrap_tool
 
 WORKER = """
 import os, sys, time
@@ -138,19 +140,51 @@ def test_a_deletion_in_mid_run_stands(engine):
     assert engine.sessions() == []
 
 
-def test_closing_a_stream_frees_the_session(engine):
-    async def forever():
-        await asyncio.Event().wait()
+@pytest.mark.parametrize("middleware", [[], [wrap_tool(lambda call, proceed: proceed(call))]], ids=["bare", "wrapped"])
+def test_closing_a_stream_stops_its_tool_and_frees_the_session(engine, middleware):
+    started, stopped = asyncio.Event(), []
 
-    agent = Agent(ScriptedModel(("forever", {}), "Hi"), tools=[forever], engine=engine, wait=0)
+    async def forever():
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(True)
+
+    agent = Agent(ScriptedModel(("forever", {}), "Hi"), tools=[forever], middleware=middleware, engine=engine, wait=0)
 
     async def main():
         stream = agent.stream("Go", session="s")
         assert (await anext(stream)).kind == "tool_call"
+        await started.wait()
         await stream.aclose()
+        assert stopped
         return await agent.run("Again", session="s")
 
     assert asyncio.run(main()).text == "Hi"
+
+
+def test_ctrl_c_frees_the_session(engine):
+    async def interrupted():
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.Event().wait()
+
+    agent = Agent(ScriptedModel(("interrupted", {}), "Hi"), tools=[interrupted], engine=engine, wait=0)
+    with pytest.raises(KeyboardInterrupt):
+        agent.run_sync("Go", session="s")
+    assert agent.run_sync("Again", session="s").text == "Hi"
+
+
+def test_more_plain_wrappers_wait_at_once_than_a_pool_has_threads(engine):
+    meeting = threading.Barrier(60, timeout=30)
+
+    def meet():
+        meeting.wait()
+        return Agent(ScriptedModel("Met"), engine=engine).run_sync("Go").text
+
+    wrapper = wrap_tool(lambda call, proceed: proceed(call))
+    agent = Agent(ScriptedModel([("meet", {})] * 60, "Done"), tools=[meet], middleware=[wrapper], engine=engine)
+    assert [result.text for _, result in agent.run_sync("Go").calls] == ["Met"] * 60
 
 
 def test_sessions_belong_to_users_and_only_unfinished_runs_resume(engine):

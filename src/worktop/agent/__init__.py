@@ -5,8 +5,6 @@ from worktop.agent.calls import (
     Jump,
     Middleware,
     ModelCall,
-    ToolCall,
-    ToolResult,
     after_model,
     after_run,
     before_model,
@@ -16,9 +14,11 @@ from worktop.agent.calls import (
 )
 from worktop.agent.mcp import mcp_tools
 from worktop.agent.models import Model, Reply
-from worktop.agent.run import Approval, Decision, Event, Result, Run, RunView
+from worktop.agent.run import Event, Result, Run
+from worktop.agent.run_view import RunView
 from worktop.agent.scripted import ScriptedModel
-from worktop.agent.tools import Tool, ToolError, tool
+from worktop.agent.signatures import tool
+from worktop.agent.tools import Approval, Decision, Tool, ToolCall, ToolError, ToolResult
 from worktop.agent.usage import Usage
 
 __all__ = [

@@ -16,10 +16,11 @@ from worktop.agent.lease import SessionLease
 from worktop.agent.loop import Loop
 from worktop.agent.model_step import schema_of
 from worktop.agent.models import Model
-from worktop.agent.run import Approval, Decision, Event, Input, Merge, Result, Run
+from worktop.agent.run import Event, Input, Merge, Result, Run
+from worktop.agent.signatures import tool
 from worktop.agent.state import AgentState
 from worktop.agent.tool_executor import approvals_in
-from worktop.agent.tools import Tool, tool
+from worktop.agent.tools import Approval, Decision, Tool
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
 from worktop.log.keys import key_for
@@ -150,7 +151,7 @@ class Agent:
         session = secrets.token_urlsafe(18) if session is None else session
         lease = SessionLease(self.engine, _key(session, user), self.model.api, self.lease)
         run = Run(self.engine, session, user, MappingProxyType(dict(context or {})), input, workflow, lease, self.state)
-        heartbeat = _Heartbeat(lease, self.lease / 3)
+        heartbeat = asyncio.create_task(_keep_renewing(lease, self.lease / 3))
         try:
             await self._take(lease, session, existing=input is None)
             with tracing.span("invoke_agent", session=session) as span:
@@ -162,7 +163,7 @@ class Agent:
                 await asyncio.shield(bridge.blocking(lease.abandon))
             raise
         finally:
-            heartbeat.stop()
+            heartbeat.cancel()
 
     async def _take(self, lease: SessionLease, session: str, existing: bool) -> None:
         deadline, pause = time.monotonic() + self.wait, FIRST_POLL
@@ -173,23 +174,12 @@ class Agent:
             pause = min(pause * 2, LONGEST_POLL)
 
 
-class _Heartbeat:
-    """Renews a lease through a slow model call or tool. A short run never sees it beat."""
-
-    def __init__(self, lease: SessionLease, seconds: float) -> None:
-        self._lease, self._seconds = lease, seconds
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._beat)
-
-    def _beat(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._seconds, self._beat)
-        bridge.in_thread(self._renew)
-
-    def _renew(self) -> None:
+async def _keep_renewing(lease: SessionLease, seconds: float) -> None:
+    """Through a slow model call or tool."""
+    while True:
+        await asyncio.sleep(seconds)
         with suppress(SessionBusy, StoreError):  # the run finds out at its next write
-            self._lease.renew()
-
-    def stop(self) -> None:
-        self._timer.cancel()
+            await bridge.blocking(lease.renew)
 
 
 def _key(session: str, user: str | None) -> Key:

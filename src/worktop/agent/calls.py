@@ -1,25 +1,19 @@
 """What middleware is made of. Wrappers change one call; hooks change the run."""
 
-import dataclasses
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from worktop.agent.models import Model, OnText, Reply
-from worktop.agent.run import Decision, Merge, Run, RunView
-from worktop.agent.tools import Tool
+from worktop.agent.run import Merge, Run
+from worktop.agent.run_view import RunView
+from worktop.agent.tools import Replaceable, Tool, ToolCall, ToolResult
 from worktop.errors import InvalidInput
 from worktop.wire import Json
 
 
 @dataclass(frozen=True)
-class _Call:
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
-
-
-@dataclass(frozen=True)
-class ModelCall(_Call):
+class ModelCall(Replaceable):
     """A call to the model, before the engine fits it."""
 
     run: RunView = field(repr=False)
@@ -43,29 +37,6 @@ class ModelCall(_Call):
 
     def instruct(self, text: str | None) -> Self:
         return self.replace(instructions=f"{self.instructions}\n{text}".strip()) if text else self
-
-
-@dataclass(frozen=True)
-class ToolCall(_Call):
-    run: RunView = field(repr=False)
-    id: str
-    name: str
-    arguments: Json
-    tool: Tool | None = field(default=None, repr=False)
-    """Wrappers see only calls that have one."""
-    decision: Decision | None = None
-    """If a person has approved or edited it."""
-
-
-@dataclass(frozen=True)
-class ToolResult(_Call):
-    text: str
-    """What the model is shown."""
-    failed: bool = False
-    value: Any = None
-    """What the tool returned."""
-    paused: bool = False
-    """The call waits for a person's approval."""
 
 
 @dataclass(frozen=True)

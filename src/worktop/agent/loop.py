@@ -1,24 +1,33 @@
 """The loop: ask the model, run the tools that it calls, and repeat."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pydantic
 
 from worktop.agent import bridge, formats
-from worktop.agent.calls import Jump, ModelCall
+from worktop.agent.calls import Jump, Middleware, ModelCall
 from worktop.agent.lease import SessionLease
 from worktop.agent.model_step import ModelStep, parse_output
-from worktop.agent.models import Reply
-from worktop.agent.run import Approval, Decision, Event, Result, Run, RunView
+from worktop.agent.models import Model, Reply
+from worktop.agent.run import Event, Result, Run
+from worktop.agent.run_view import RunView
 from worktop.agent.tool_executor import ToolExecutor
-from worktop.agent.tools import problems
+from worktop.agent.tools import Approval, Decision, Tool, problems
 from worktop.errors import InvalidInput, NotFound, RunFailed
 
-if TYPE_CHECKING:
-    from worktop.agent.agent import Agent
-
 OUTPUT_RETRIES = 2
+
+
+class AgentConfig(Protocol):
+    """What the loop reads of an `Agent`."""
+
+    model: Model
+    system: str
+    tools: dict[str, Tool]
+    middleware: list[Middleware]
+    output: Any
+    max_steps: int
 
 
 class Loop:
@@ -28,7 +37,7 @@ class Loop:
     before its calls run, and each result as it comes.
     """
 
-    def __init__(self, agent: Agent, run: Run, lease: SessionLease, emit: Callable[[Event], None] | None) -> None:
+    def __init__(self, agent: AgentConfig, run: Run, lease: SessionLease, emit: Callable[[Event], None] | None) -> None:
         self.agent, self.run, self.lease = agent, run, lease
         self.model_step = ModelStep(run, lease, agent.middleware, emit)
         self.executor = ToolExecutor(run, lease, agent.middleware, emit)

@@ -11,6 +11,7 @@ import pydantic_core
 from worktop.agent import formats
 from worktop.agent.lease import SessionLease
 from worktop.agent.models import Model, Reply
+from worktop.agent.tools import Approval, ToolCall, ToolResult
 from worktop.agent.usage import Usage, spent_on
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
@@ -20,7 +21,6 @@ from worktop.report import Report
 from worktop.wire import Json
 
 if TYPE_CHECKING:
-    from worktop.agent.calls import ToolCall, ToolResult
     from worktop.memory import Memories
 
 Merge = Literal["replace", "append"] | Callable[[Any, Any], Any]
@@ -130,49 +130,6 @@ class Run:
         reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
         self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
         return reply.text
-
-
-class RunView:
-    """A run that can be read and not changed."""
-
-    __slots__ = ("_run",)
-    _WRITERS = ("update", "spend", "ask", "reply")
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self._WRITERS or name.startswith("_"):
-            raise AttributeError(
-                f"A wrapper changes only its call, and has no run.{name}. Use a hook to change the run."
-            )
-        return getattr(self._run, name)
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    """A tool call that waits for a person."""
-
-    id: str
-    tool: str
-    arguments: Json
-    place: int
-    """Among the calls of its reply."""
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    action: Literal["approve", "edit", "reject"]
-    arguments: Json | None = None
-    """With "edit": what to call the tool with instead."""
-    reason: str = ""
-    """With "reject": what the model is told."""
-
-    def __post_init__(self) -> None:
-        if self.action not in ("approve", "edit", "reject"):
-            raise InvalidInput(f"A decision is approve, edit or reject, not {self.action!r}.")
-        if (self.action == "edit") != isinstance(self.arguments, dict):
-            raise InvalidInput('The decision "edit" needs arguments, and the others take none.')
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 from worktop import tracing
 from worktop.agent import bridge, formats
-from worktop.agent.calls import Middleware, ToolCall, ToolResult
+from worktop.agent.calls import Middleware
 from worktop.agent.lease import SessionLease
-from worktop.agent.run import Approval, Decision, Event, Run, RunView
-from worktop.agent.tools import Tool, ToolError, logger, no_such_tool, one_line, text_of
+from worktop.agent.run import Event, Run
+from worktop.agent.run_view import RunView
+from worktop.agent.tools import (
+    Approval,
+    Decision,
+    Tool,
+    ToolCall,
+    ToolError,
+    ToolResult,
+    logger,
+    no_such_tool,
+    one_line,
+    text_of,
+)
 from worktop.errors import InvalidInput, NotFound
 from worktop.text import well_formed
 from worktop.wire import Call, Result

@@ -1,20 +1,19 @@
-"""Tools: typed functions, described to the model by their signature and docstring."""
+"""Tools, their calls and results, and the approvals that a call may wait for."""
 
+import dataclasses
 import inspect
 import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, get_type_hints, overload
+from typing import Any, Literal, Self
 
-import docstring_parser
 import pydantic
 import pydantic_core
-from pydantic.json_schema import GenerateJsonSchema
 
-from worktop.agent.run import Run, RunView
-from worktop.errors import SettingsError, WorktopError
+from worktop.agent.run_view import RunView
+from worktop.errors import InvalidInput, SettingsError, WorktopError
 from worktop.wire import WIRES, Json
 
 Allow = Callable[[RunView], object]
@@ -61,6 +60,61 @@ class Tool:
         return self.allow is None or permits(self.allow, run)
 
 
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A tool call that waits for a person."""
+
+    id: str
+    tool: str
+    arguments: Json
+    place: int
+    """Among the calls of its reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: Literal["approve", "edit", "reject"]
+    arguments: Json | None = None
+    """With "edit": what to call the tool with instead."""
+    reason: str = ""
+    """With "reject": what the model is told."""
+
+    def __post_init__(self) -> None:
+        if self.action not in ("approve", "edit", "reject"):
+            raise InvalidInput(f"A decision is approve, edit or reject, not {self.action!r}.")
+        if (self.action == "edit") != isinstance(self.arguments, dict):
+            raise InvalidInput('The decision "edit" needs arguments, and the others take none.')
+
+
+@dataclass(frozen=True)
+class Replaceable:
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class ToolCall(Replaceable):
+    run: RunView = field(repr=False)
+    id: str
+    name: str
+    arguments: Json
+    tool: Tool | None = field(default=None, repr=False)
+    """Wrappers see only calls that have one."""
+    decision: Decision | None = None
+    """If a person has approved or edited it."""
+
+
+@dataclass(frozen=True)
+class ToolResult(Replaceable):
+    text: str
+    """What the model is shown."""
+    failed: bool = False
+    value: Any = None
+    """What the tool returned."""
+    paused: bool = False
+    """The call waits for a person's approval."""
+
+
 def permits(allow: Allow, run: RunView) -> bool:
     """A rule that fails, as on a context without the key that it reads, permits nothing."""
     try:
@@ -69,49 +123,6 @@ def permits(allow: Allow, run: RunView) -> bool:
         logger.warning("A tool is withheld, because its rule raised %r.", error)
         return False
     return bool(verdict) and not inspect.isawaitable(verdict)
-
-
-@overload
-def tool(function: Callable[..., Any], /, *, name: str | None = None, allow: Allow | None = None) -> Tool: ...
-@overload
-def tool(*, name: str | None = None, allow: Allow | None = None) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(function: Callable[..., Any] | None = None, /, *, name: str | None = None, allow: Allow | None = None) -> Any:
-    """Make a function a tool. A parameter of type `Run` is given the run, and hidden from the model.
-
-    While `allow(run)` is false, the tool is neither shown nor run.
-    """
-    if function is None:
-        return lambda function: tool(function, name=name, allow=allow)
-    name, doc = name or function.__name__, docstring_parser.parse(inspect.getdoc(function) or "")
-    hints, notes = get_type_hints(function, include_extras=True), {p.arg_name: p.description for p in doc.params}
-    fields: dict[str, Any] = {}
-    run_parameter = None
-    for key, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise SettingsError(f"Tool {name!r}: a model passes arguments by name, so {parameter} cannot be one.")
-        if hints.get(key, Run if key == "run" else None) is Run:
-            run_parameter = key
-            continue
-        described: Json = {"description": notes[key]} if notes.get(key) else {}
-        hint = Annotated[hints.get(key, Any), pydantic.Field(alias=key, **described)]  # type: ignore[valid-type]
-        # Under an alias, a parameter may have a name that pydantic keeps for itself.
-        fields[f"field_{key}"] = hint, ... if parameter.default is parameter.empty else parameter.default
-    model = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
-
-    def parse(arguments: Json) -> Json:
-        try:
-            return {key.removeprefix("field_"): value for key, value in model.model_validate(arguments)}
-        except pydantic.ValidationError as error:
-            raise ToolError(f"Fix the arguments and call {name} again. {problems(error)}") from None
-
-    schema = model.model_json_schema(schema_generator=_Untitled)
-    del schema["title"]
-    return Tool(name, (doc.description or "").strip(), schema, function, allow, parse, run_parameter)
-
-
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
 
 
 def names_of(tools: Iterable[Tool | str]) -> frozenset[str]:

@@ -1,12 +1,16 @@
-"""Prompts that vary. They close the request instead of changing the system prompt, so the cache holds."""
+"""What a call is told beside the conversation. It closes the request, so that the cache holds."""
 
+import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from worktop.agent import bridge
 from worktop.agent.calls import AskModel, Middleware, ModelCall
 from worktop.agent.models import Reply
-from worktop.agent.run import RunView
+from worktop.agent.run import Run
+from worktop.agent.run_view import RunView
 
 
 def dynamic_prompt(write: Callable[[RunView], Any]) -> Middleware:
@@ -44,3 +48,25 @@ def prompt_by_length(messages: int, text: str) -> Middleware:
         return text if len(run.messages) > messages else None
 
     return dynamic_prompt(write)
+
+
+def current_date(
+    zone: str | None = None, text: str = "Today is {:%A, %Y-%m-%d}.", clock: Callable[[], float] = time.time
+) -> Middleware:
+    """`zone` is a name such as "Asia/Shanghai"; by default, the machine's. `text` is formatted with the time."""
+    place = ZoneInfo(zone) if zone else None
+
+    async def write(run: RunView) -> str:
+        return text.format(datetime.fromtimestamp(clock(), place))
+
+    return dynamic_prompt(write)
+
+
+def copy_facts(*names: str) -> Middleware:
+    """Copy these keys of the context, and no others, into the state. Permissions and limits never read the copies."""
+
+    async def before_run(run: Run) -> None:
+        given = {name: run.context[name] for name in names if name in run.context}
+        run.update({name: value for name, value in given.items() if run.state.get(name) != value})
+
+    return Middleware(before_run=before_run)

@@ -1,4 +1,4 @@
-"""Choosing the model for a call. Each `Model` brings its own window."""
+"""Choosing the model for a call, and another when one fails. Each `Model` brings its own window."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,9 +8,10 @@ from typing import Any
 from worktop.agent import bridge
 from worktop.agent.calls import AskModel, Middleware, ModelCall
 from worktop.agent.models import Model, Reply, as_model
-from worktop.agent.run import Run, RunView
+from worktop.agent.run import Run
+from worktop.agent.run_view import RunView
 from worktop.agent.tools import logger
-from worktop.errors import SettingsError
+from worktop.errors import InvalidInput, SettingsError, StoreError
 from worktop.text import clip, fenced
 
 LONG_REQUEST = 600  # bytes: about 100 English words, or 200 Chinese characters
@@ -85,5 +86,23 @@ def model_by_length(model: str | Model, *, messages: int = 100, characters: int 
 def _choosing(choose: Callable[[RunView], Model | None]) -> Middleware:
     async def wrap_model(call: ModelCall, proceed: AskModel) -> Reply:
         return await proceed(call.replace(model=choose(call.run) or call.model))
+
+    return Middleware(wrap_model=wrap_model)
+
+
+def fallback(*models: str | Model) -> Middleware:
+    """Try these in turn when a call fails, after the SDK's own retries. The last one's error is raised."""
+    others = [as_model(model) for model in models]
+
+    async def wrap_model(call: ModelCall, proceed: AskModel) -> Reply:
+        for other in others:
+            try:
+                return await proceed(call)
+            except InvalidInput, SettingsError, StoreError:  # no model is to blame
+                raise
+            except Exception as error:
+                logger.warning("%s failed, so %s is tried: %r", call.model, other, error)
+                call = call.replace(model=other)
+        return await proceed(call)
 
     return Middleware(wrap_model=wrap_model)
