@@ -11,12 +11,12 @@ from worktop.evaluation.suite import read_suite
 from worktop.search.chunks import chunks
 from worktop.window.records import rows_of
 from worktop.window.unwrap import unwrapped
-from worktop.wire.replies import REPLIES
+from worktop.wire import WIRES
 
 
 def relayed(api, events, hidden=()):
     given = b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + b"data: [DONE]\n\n"
-    reply = REPLIES[api]({})
+    reply = WIRES[api].reader(WIRES[api], {})
     reply.hidden = hidden
     return given, reply.feed(given) + reply.feed(b"") + reply.close()
 

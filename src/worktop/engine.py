@@ -24,7 +24,7 @@ from worktop.session import Session
 from worktop.settings import load_settings, seconds
 from worktop.stores import Index, Store, index_at, open_index, open_store
 from worktop.text import well_formed
-from worktop.wire import Json, wire_for
+from worktop.wire import CHAT, Json, wire_for, wire_named
 from worktop.wire.base import expect
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Engine:
         *,
         session: str | None = None,
         user: str | None = None,
-        api: tokens.Api | None = None,
+        api: str | None = None,
         notes: Sequence[str] = (),
         instructions: str | None = None,
         window: int | None = None,
@@ -156,9 +156,9 @@ class Engine:
 
         return await to_thread.run_sync(partial(self.fit, request, **options))
 
-    def ready_tools(self, *names: str, api: tokens.Api = "openai-chat") -> list[Json]:
+    def ready_tools(self, *names: str, api: str = CHAT.api) -> list[Json]:
         """Definitions of "recall", "find_tools", "remember" or "forget" for a request. `Fitted.answer` runs them."""
-        return ready.definitions(names, wire_for({}, api))
+        return ready.definitions(names, wire_named(api))
 
     def session(self, session: str, *, user: str | None = None, credential: str | None = None) -> Session:
         return Session(self.logs, checked_key(credential, user, session), self.clock)
@@ -193,7 +193,7 @@ class Engine:
 
 
 def count_tokens(
-    request: Mapping[str, Any], *, api: tokens.Api | None = None, tokenizer: str | os.PathLike[str] | None = None
+    request: Mapping[str, Any], *, api: str | None = None, tokenizer: str | os.PathLike[str] | None = None
 ) -> int:
     """The input tokens of a whole request, as its provider would most likely count them."""
     wire = wire_for(request, api)

@@ -17,7 +17,7 @@ class Fitted:
     def __init__(
         self,
         request: Json,
-        api: tokens.Api,
+        api: str,
         report: Callable[[], Report],
         session: Session | None = None,
         answer: Answer | None = None,

@@ -98,7 +98,7 @@ class Framer:
             reserve=allowed.reserve,
             margin=allowed.margin,
             calibration=calibration,
-            alternate=alternate and wire.api == "openai-chat",
+            alternate=alternate and wire.routed,
             markers=settings.cache_markers and model.cache_marker in wire.cache_markers,
             choice=choice,
         )

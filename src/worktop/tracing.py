@@ -12,10 +12,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from worktop import tokens
 from worktop.errors import InvalidInput
 from worktop.text import well_formed
-from worktop.wire import Json, View, Wire, content
+from worktop.wire import Json, View, Wire
 from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
@@ -128,17 +127,17 @@ class Span:
         if self._captures:
             with suppress(InvalidInput):  # a request that passes through has not been checked
                 self.quote("gen_ai.input.messages", [_message(wire.view(one)) for one in wire.items(request)])
-                if prompt := content.read(request.get(wire.system_field or ""), "system")[0]:
+                if prompt := wire.system_text(request.get(wire.system_field or "")):
                     self.quote("gen_ai.system_instructions", [{"type": "text", "content": prompt}])
 
     def answered(self, wire: Wire, messages: Sequence[Json], usage: Any) -> None:
-        usage = usage if isinstance(usage, dict) else {}
+        counts = wire.usage(usage)
         self.set(
             {
-                "gen_ai.usage.input_tokens": tokens.input_tokens(usage, wire.api),
-                "gen_ai.usage.output_tokens": tokens.output_tokens(usage) if usage else None,
-                "gen_ai.usage.cache_read.input_tokens": tokens.cached_tokens(usage, wire.api) if usage else None,
-                "gen_ai.usage.cache_creation.input_tokens": usage.get("cache_creation_input_tokens"),
+                "gen_ai.usage.input_tokens": counts.input,
+                "gen_ai.usage.output_tokens": counts.output if usage else None,
+                "gen_ai.usage.cache_read.input_tokens": counts.cached if usage else None,
+                "gen_ai.usage.cache_creation.input_tokens": counts.written or None,
             }
         )
         if self._captures and messages:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import pydantic
 
-from worktop.agent import bridge, formats
+from worktop.agent import bridge
 from worktop.agent.calls import Jump, Middleware, ModelCall
 from worktop.agent.lease import SessionLease
 from worktop.agent.model_step import ModelStep, parse_output
@@ -15,6 +15,7 @@ from worktop.agent.run_view import RunView
 from worktop.agent.tool_executor import ToolExecutor
 from worktop.agent.tools import Approval, Decision, Tool, problems
 from worktop.errors import InvalidInput, NotFound, RunFailed
+from worktop.wire import WIRES
 
 OUTPUT_RETRIES = 2
 
@@ -54,7 +55,7 @@ class Loop:
         jump = await self.hooks("before_run")
         if self.run.input is not None:
             self.executor.close()
-            self.lease.add([{"role": "user", "content": self.run.input}])
+            self.lease.add([self.lease.wire.user_message(self.run.input)])
         elif decisions is None and not (jump and jump.to == "end"):
             raise InvalidInput('A hook that drops the input must also return Jump("end").')
         if self.executor.calls and jump and jump.to == "tools":  # a resumed run is there already
@@ -129,7 +130,7 @@ class Loop:
     async def store(self, reply: Reply) -> None:
         self.model_step.settle(reply)
         if (reply.text or reply.calls) and self.awaits_reply():  # not an answer to input that was turned away
-            self.lease.add(formats.translate(reply.messages, reply.api, self.lease.wire.api))
+            self.lease.add(self.lease.wire.translate(reply.messages, WIRES[reply.api]))
             self.executor.calls = reply.calls
         refusals = self.executor.refusals(self.offered) if reply.calls else None
         await bridge.blocking(self.lease.save, refusals, last=not reply.calls)

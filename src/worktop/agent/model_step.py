@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from worktop.agent import bridge, formats
+from worktop.agent import bridge
 from worktop.agent.calls import Middleware, ModelCall
 from worktop.agent.lease import SessionLease
 from worktop.agent.models import Reply, as_model
@@ -55,11 +55,11 @@ class ModelStep:
     async def _send(self, call: ModelCall) -> Reply:
         run, model = self._run, as_model(call.model)
         tools = [tool for tool in call.tools if tool.allowed(call.run)]
-        messages, api = call.messages, self._lease.wire.api
-        if model.api != api:
-            messages = formats.translate(await bridge.blocking(self._lease.with_retractions, messages), api, model.api)
+        messages, wire = call.messages, model.wire
+        if model.api != self._lease.wire.api:
+            messages = wire.translate(await bridge.blocking(self._lease.with_retractions, messages), self._lease.wire)
         definitions = [tool.definition(model.api) for tool in tools]
-        request = formats.request(model.api, call.system, messages, definitions, schema_of(call.output))
+        request = wire.agent_request(call.system, messages, definitions, schema_of(call.output))
         fitted = await bridge.blocking(
             run.engine.fit,
             _with_options({"model": model.name} | request, {**model.options, **call.options}),
@@ -72,8 +72,8 @@ class ModelStep:
             window=call.window or model.window or (None if run.engine.settings.window else model.assumed_window),
         )
         run.spend(spent_on_summaries(model, fitted.report))
-        if model.api == "anthropic":
-            fitted.request.setdefault("max_tokens", max(fitted.report.reserve, 1))
+        if wire.needs_limit:
+            fitted.request.setdefault(wire.limit_field, max(fitted.report.reserve, 1))
         self.reset()
         reply = await model.send(fitted.request, call.on_text, run.session)
         fitted.observe(reply.usage)

@@ -2,25 +2,20 @@
 
 import asyncio
 import json
-import os
-import secrets
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-from worktop import tokens, tracing
-from worktop.agent import formats
+from worktop import tracing
 from worktop.errors import RunFailed, SettingsError
-from worktop.wire import WIRES, Call, Form, Json, View, content, replies
+from worktop.wire import CHAT, WIRES, Call, Form, Json, View
+from worktop.wire.base import new_call_id
+from worktop.wire.registry import load_installed
+from worktop.wire.replies.base import MALFORMED
 
 OnText = Callable[[str], None]
-
-APIS: dict[str, tokens.Api] = {
-    "openai": "openai-chat",
-    "openai-responses": "openai-responses",
-    "anthropic": "anthropic",
-}
 
 
 @dataclass(frozen=True)
@@ -34,8 +29,8 @@ class Reply:
     @classmethod
     def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> Reply:
         """A reply that no model wrote. Each call is a tool's name and its arguments."""
-        made = [Call(_call_id(), name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
-        return cls(formats.CHAT, formats.reply(formats.CHAT, text, made))
+        made = [Call(new_call_id(), name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
+        return cls(CHAT.api, CHAT.reply(text, made))
 
     @cached_property
     def _views(self) -> list[View]:
@@ -60,10 +55,6 @@ class Reply:
         return replace(self, messages=messages)
 
 
-def _call_id() -> str:
-    return secrets.token_hex(5)[:9]  # the one length that Mistral's template takes
-
-
 class Model:
     """`name` is "openai:MODEL" for Chat Completions and its compatibles, "openai-responses:MODEL" or "anthropic:MODEL".
 
@@ -85,9 +76,13 @@ class Model:
         **options: Any,
     ) -> None:
         prefix, _, self.name = str(name).partition(":")
-        if prefix not in APIS or not self.name:
-            raise SettingsError(f"model: expected {', '.join(f'{api}:NAME' for api in APIS)}, got {name!r}.")
-        self.api, self.window, self.price, self.options = APIS[prefix], window, price, options
+        if prefix != "openai" and prefix not in WIRES:
+            load_installed()
+        wire = CHAT if prefix == "openai" else WIRES.get(prefix)
+        if wire is None or not self.name:
+            known = ", ".join(f"{'openai' if one is CHAT else one.api}:NAME" for one in WIRES.values())
+            raise SettingsError(f"model: expected {known}, got {name!r}.")
+        self.wire, self.api, self.window, self.price, self.options = wire, wire.api, window, price, options
         self._base_url, self._api_key, self._given = base_url, api_key, client
         self._clients: dict[asyncio.AbstractEventLoop, Any] = {}
 
@@ -98,7 +93,7 @@ class Model:
         """`complete`, within a span."""
         with tracing.span("chat", self.name, session=session) as span:
             if span:
-                span.asked(WIRES[self.api], request)
+                span.asked(self.wire, request)
             reply = await self.complete(request, on_text)
             if span:
                 span.answered(WIRES[reply.api], reply.messages, reply.usage)
@@ -106,99 +101,33 @@ class Model:
 
     async def complete(self, request: Json, on_text: OnText | None = None) -> Reply:
         """Send a whole request body. With `on_text`, the reply is streamed to it."""
-        if self.api == "anthropic":
-            return await self._anthropic(request, on_text)
-        reader = replies.REPLIES[self.api](request)
-        await self._openai(reader, request, on_text)
-        body = reader.body
+        reader = self.wire.reader(self.wire, request)
+        answer = await self.wire.post(self._client(), request, on_text is not None)
+        if on_text is None:
+            reader.take(answer)
+        else:
+            async with answer as events:
+                async for event in events:
+                    if event.get("type") == "error":
+                        raise RunFailed(f"{self.name} gave no reply: {event.get('message')}")
+                    if text := reader.add(event):
+                        on_text(text)
         if not reader.ended:
             raise RunFailed("The model's stream ended before its reply did.")
-        if not isinstance(body, dict):
+        if not isinstance(reader.body, dict):
             raise RunFailed(f"The answer of {self.name} is not JSON. Check base_url, which mostly ends in /v1.")
-        if body.get("error") or not (body.get("choices") or isinstance(body.get("output"), list)):
-            raise RunFailed(f"{self.name} gave no reply: {body.get('error')}")
-        return Reply(self.api, list(map(_mended, reader.messages(body))), reader.usage() or {})
-
-    async def _openai(self, reader: replies.ReplyReader, request: Json, on_text: OnText | None) -> None:
-        # `create` would walk the whole history to check its types, which `fit` has done already.
-        from openai import AsyncStream
-
-        chat = self.api == "openai-chat"
-        path = "/chat/completions" if chat else "/responses"
-        if chat and request.get("tools") and "deepseek" in self.name.lower():
-            request = request | {"messages": list(map(_with_reasoning, request["messages"]))}
-        # As `create` does. Left to itself, `post` would fall back on the organisation's admin key.
-        post = partial(self._client().post, path, cast_to=object, options={"security": {"bearer_auth": True}})
-        if on_text is None:
-            return reader.take(await post(body=request))
-        request = ({"stream_options": {"include_usage": True}} if chat else {}) | request | {"stream": True}
-        opened = post(body=request, stream=True, stream_cls=AsyncStream[object])
-        async with await opened as events:
-            async for event in events:
-                if event.get("type") == "error":
-                    raise RunFailed(f"{self.name} gave no reply: {event.get('message')}")
-                reader.add(event)
-                if text := _text_in(event):
-                    on_text(text)
-        return None
-
-    async def _anthropic(self, request: Json, on_text: OnText | None) -> Reply:
-        client = self._client()
-        named = {"model": request["model"], "max_tokens": request["max_tokens"], "messages": [], "extra_body": request}
-        if on_text is None:  # without a timeout of our own, the SDK refuses a large max_tokens
-            message = await client.messages.create(**named, timeout=client.timeout)
-        else:
-            async with client.messages.stream(**named) as stream:
-                async for text in stream.text_stream:
-                    on_text(text)
-                message = await stream.get_final_message()
-            if message.stop_reason is None:
-                raise RunFailed("The model's stream ended before its reply did.")
-        blocks = [
-            block.model_dump(mode="json", exclude_none=True, exclude=getattr(block, "__api_exclude__", None))
-            for block in message.content
-        ]
-        return Reply(self.api, [{"role": "assistant", "content": blocks}], message.usage.model_dump())
+        if not reader.body.get("error"):
+            with suppress(*MALFORMED):
+                return Reply(self.api, reader.answer(), reader.usage() or {})
+        raise RunFailed(f"{self.name} gave no reply: {reader.body.get('error')}")
 
     def _client(self) -> Any:
         """Connections belong to a loop, so each loop has a client."""
-        loop = asyncio.get_running_loop()
+        loop, connect = asyncio.get_running_loop(), partial(self.wire.connect, self._api_key, self._base_url)
         if self._given is None and loop not in self._clients:
             self._clients = {other: client for other, client in list(self._clients.items()) if not other.is_closed()}
-            self._clients[loop] = self._connect()
-        return self._given or self._clients.get(loop) or self._connect()
-
-    def _connect(self) -> Any:
-        variable = "ANTHROPIC_API_KEY" if self.api == "anthropic" else "OPENAI_API_KEY"
-        key = self._api_key or os.environ.get(variable) or ("none" if self._base_url else None)  # a local server
-        # With an HTTP client of its own making, an SDK tries to close it on whichever loop collects it, and fails.
-        if self.api == "anthropic":
-            import anthropic
-
-            url = self._base_url and self._base_url.rstrip("/").removesuffix("/v1")  # this SDK adds it
-            return anthropic.AsyncAnthropic(api_key=key, base_url=url, http_client=anthropic.DefaultAsyncHttpxClient())
-        import openai
-
-        return openai.AsyncOpenAI(api_key=key, base_url=self._base_url, http_client=openai.DefaultAsyncHttpxClient())
-
-
-def _text_in(event: Json) -> str:
-    if event.get("type") == "response.output_text.delta":
-        return str(event["delta"])
-    delta = next((choice.get("delta") for choice in event.get("choices") or () if not choice.get("index")), None)
-    return content.read((delta or {}).get("content"), "content")[0]
-
-
-def _mended(message: Json) -> Json:
-    """Some servers leave out a call's id. A refusal is the reply's text."""
-    if calls := message.get("tool_calls"):
-        return message | {"tool_calls": [call | {"id": call.get("id") or _call_id()} for call in calls]}
-    return message | {"content": message["refusal"]} if message.get("refusal") else message
-
-
-def _with_reasoning(message: Json) -> Json:
-    """DeepSeek refuses a reply that lacks the field, as one does that a hook or another model wrote."""
-    return {"reasoning_content": " "} | message if message["role"] == "assistant" else message
+            self._clients[loop] = connect()
+        return self._given or self._clients.get(loop) or connect()
 
 
 def as_model(model: str | Model) -> Model:

@@ -6,11 +6,10 @@ from typing import Any
 from worktop.agent.run import Run
 from worktop.agent.tools import Tool, ToolError
 from worktop.selection import ready
-from worktop.wire import WIRES
 
 
 def ready_tool(name: str) -> Tool:
-    (given,) = ready.definitions([name], WIRES["anthropic"])
+    given = ready.definition(name)
 
     def answer(_run: Run, **arguments: Any) -> str:
         if not _run.fitted:  # the run was resumed, and the call that this one answers is gone
@@ -20,7 +19,7 @@ def ready_tool(name: str) -> Tool:
             raise ToolError(text.removeprefix("Error: "))
         return text
 
-    return Tool(name, given["description"], given["input_schema"], answer, run_parameter="_run")
+    return Tool(name, given["description"], given["parameters"], answer, run_parameter="_run")
 
 
 def usual(tools: Sequence[str], max_tools: int | None) -> list[str]:

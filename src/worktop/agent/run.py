@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pydantic_core
 
-from worktop.agent import formats
 from worktop.agent.lease import SessionLease
 from worktop.agent.models import Model, Reply
 from worktop.agent.tools import Approval, ToolCall, ToolResult
@@ -18,7 +17,7 @@ from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.log.records import StateChange
 from worktop.report import Report
-from worktop.wire import Json
+from worktop.wire import Json, content
 
 if TYPE_CHECKING:
     from worktop.memory import Memories
@@ -90,7 +89,7 @@ class Run:
     @property
     def text(self) -> str:
         """The text of `input`."""
-        return self._lease.wire.view({"role": "user", "content": self.input or ""}).text
+        return content.read(self.input, "input")[0]
 
     @property
     def usage(self) -> Usage:
@@ -125,8 +124,9 @@ class Run:
 
     async def ask(self, model: Model, prompt: str) -> str:
         """One question to a model, outside the conversation and the stream. It counts in `usage`."""
-        request = formats.request(model.api, "", [{"role": "user", "content": prompt}], [], None)
-        limit = {"max_tokens": 1024} if model.api == "anthropic" else {}
+        wire = model.wire
+        request = wire.agent_request("", [wire.user_message(prompt)], [], None)
+        limit = {wire.limit_field: 1024} if wire.needs_limit else {}
         reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
         self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
         return reply.text

@@ -3,10 +3,9 @@
 from collections import deque
 from typing import Any
 
-from worktop.agent import formats
 from worktop.agent.models import Model, OnText, Reply
 from worktop.errors import RunFailed
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 
 FRAGMENT = 5  # characters in each piece of a stream
 
@@ -39,4 +38,4 @@ class ScriptedModel(Model):
         if on_text:
             for at in range(0, len(step.text), FRAGMENT):
                 on_text(step.text[at : at + FRAGMENT])
-        return Reply(self.api, list(formats.translate(step.messages, step.api, self.api)), step.usage)
+        return Reply(self.api, list(self.wire.translate(step.messages, WIRES[step.api])), step.usage)

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 
 from worktop import tracing
-from worktop.agent import bridge, formats
+from worktop.agent import bridge
 from worktop.agent.calls import Middleware
 from worktop.agent.lease import SessionLease
 from worktop.agent.run import Event, Run
@@ -47,7 +47,7 @@ class ToolExecutor:
         self._run, self._view, self._lease, self._emit = run, RunView(run), lease, emit or (lambda event: None)
         self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._traced, ToolResult)
         self._decisions: dict[int, Decision] = {}
-        self.calls = formats.open_calls(lease.wire, lease.messages)
+        self.calls = lease.wire.open_calls(lease.messages)
         """Those of the last reply, until all have their results."""
 
     def decide(self, decisions: Mapping[str, Decision]) -> None:

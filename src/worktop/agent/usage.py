@@ -39,11 +39,10 @@ def prices(model: Model) -> tuple[float, float] | None:
 
 def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[str, int]:
     """By the provider's own figures. Where it gives none, `count()` stands for the input, and length for the output."""
-    usage, facts = reply.usage, tokens.model_facts(model.name)
-    read = tokens.input_tokens(usage, model.api) or count()
-    written = tokens.output_tokens(usage) or len(str(reply.messages).encode(errors="replace")) // 4
-    cached, stored = tokens.cached_tokens(usage, model.api), usage.get("cache_creation_input_tokens") or 0
-    units = read + cached * (facts.cache_read - 1) + stored * (facts.cache_write - 1)
+    usage, facts = model.wire.usage(reply.usage), tokens.model_facts(model.name)
+    read = usage.input or count()
+    written = usage.output or len(str(reply.messages).encode(errors="replace")) // 4
+    units = read + usage.cached * (facts.cache_read - 1) + usage.written * (facts.cache_write - 1)
     input_price, output_price = prices(model) or (0, 0)
     cost = round((units * input_price + written * output_price) * NANO)
     return {"model_calls": 1, "input_tokens": read, "output_tokens": written, "nanodollars": cost}

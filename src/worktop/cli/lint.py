@@ -15,7 +15,6 @@ from worktop.evaluation.conversations import located, read_requests
 from worktop.evaluation.files import read_text
 from worktop.evaluation.targets import agent_from, is_target, load_target
 from worktop.settings import load_settings
-from worktop.tokens import Api
 
 if TYPE_CHECKING:
     from worktop.lint import Finding
@@ -27,7 +26,7 @@ def command(
     ],
     ignore: Annotated[list[str] | None, typer.Option(metavar="RULE", help="Leave a rule out.")] = None,
     window: WindowOption = None,
-    api: Annotated[Api | None, typer.Option(help="The files' format. Default: by their shape.")] = None,
+    api: Annotated[str | None, typer.Option(help="The files' format. Default: by their shape.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,7 +53,7 @@ def command(
     raise typer.Exit(1 if levels["warning"] else 0)
 
 
-def _findings(target: str, window: int | None, api: Api | None, config: Path | None) -> Iterator[tuple[str, Finding]]:
+def _findings(target: str, window: int | None, api: str | None, config: Path | None) -> Iterator[tuple[str, Finding]]:
     from worktop.lint import lint, lint_agent
 
     settings, path = load_settings({"window": window} if window else {}, config), Path(target)

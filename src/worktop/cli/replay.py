@@ -14,7 +14,6 @@ from worktop.evaluation.conversations import read_conversations
 from worktop.evaluation.replay import Replay, Total, replay, total
 from worktop.report import LAYERS, Report
 from worktop.stores import Key
-from worktop.tokens import Api
 
 
 def command(
@@ -22,7 +21,7 @@ def command(
     window: WindowOption = None,
     reserve: ReserveOption = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Count and price for this model.")] = None,
-    api: Annotated[Api | None, typer.Option(help="The file's format. Default: by its shape.")] = None,
+    api: Annotated[str | None, typer.Option(help="The file's format. Default: by its shape.")] = None,
     find: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Say which calls had this text in the window.")
     ] = None,

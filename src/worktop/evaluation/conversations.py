@@ -14,14 +14,12 @@ from typing import Any, NamedTuple
 from worktop.errors import InvalidInput
 from worktop.evaluation.files import read_values
 from worktop.log.match import Reader
-from worktop.wire import WIRES, Json, Message, View, Wire, content, wire_for
+from worktop.wire import WIRES, Json, Message, View, Wire
 from worktop.wire.base import expect, kind_of
-
-ASSUMED_MODELS = {"openai-chat": "gpt-5.6", "openai-responses": "gpt-5.6", "anthropic": "claude-sonnet-4-5"}
+from worktop.wire.detect import is_message, saved_request
+from worktop.wire.registry import load_installed
 
 _WRAPPERS = ("body", "params", "request")  # OpenAI's batch files, Anthropic's, and most request logs
-_RESPONSES_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
-_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
 class RecordedCall(NamedTuple):
@@ -67,7 +65,7 @@ def read_conversations(path: Path, *, api: str | None = None, model: str | None 
             conversations.append(Conversation(source, wire))
         conversation = by_history[starts[-1]] = by_history.pop(starts[known]) if known else conversations[-1]
         if not body.get("model"):
-            body["model"] = ASSUMED_MODELS[wire.api]
+            body["model"] = wire.assumed_model
             conversation.remarks = [f"No model is named, so {body['model']} is assumed. Choose one with --model."]
         conversation.calls += [RecordedCall(body, len(system) + at) for at in _calls(wire, history) if at > known]
     if not (conversations := [one for one in conversations if one.calls]):
@@ -77,6 +75,7 @@ def read_conversations(path: Path, *, api: str | None = None, model: str | None 
 
 def read_requests(path: Path, *, api: str | None = None, model: str | None = None) -> Iterator[tuple[str, Wire, Json]]:
     """Each request or message list in a file, as a request body, with its place."""
+    load_installed()
     if not (records := _records(path)):
         raise InvalidInput(f"{path}: there is no message here for a model to answer.")
     for source, record in records:
@@ -101,31 +100,19 @@ def _records(path: Path) -> list[tuple[str, Any]]:
         ((_, only),) = values
         listed = isinstance(only, list)
         placed = [(f"{path}, item {n}", item) for n, item in enumerate(only, 1)] if listed else [(str(path), only)]
-    if placed and _is_message(placed[0][1]):
+    if placed and is_message(placed[0][1]):
         return [(str(path), [value for _, value in placed])]
     return placed
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or _is_responses_item(value))
-
-
-def _is_responses_item(item: Any) -> bool:
-    if not isinstance(item, dict):
-        return False
-    parts = item["content"] if isinstance(item.get("content"), list) else []
-    return ("role" not in item and str(item.get("type")).endswith(_RESPONSES_ITEMS)) or any(
-        isinstance(part, dict) and part.get("type") in _RESPONSES_PARTS for part in parts
-    )
-
-
 def _body(record: Any, api: str | None, model: str | None) -> tuple[Wire, Json]:
     """A record as a request body in its own wire format."""
+    fields = {wire.field for wire in WIRES.values()}
     if isinstance(record, list):
         record = {"messages": record}
-    while isinstance(record, dict) and not record.keys() & {"messages", "input"} and record.keys() & _WRAPPERS:
+    while isinstance(record, dict) and not record.keys() & fields and record.keys() & _WRAPPERS:
         record = next(record[name] for name in _WRAPPERS if name in record)
-    if not isinstance(record, dict) or not record.keys() & {"messages", "input"}:
+    if not isinstance(record, dict) or not record.keys() & fields:
         raise InvalidInput(
             f'expected a request with "messages" or "input", or messages with a "role"; got {kind_of(record)} without.'
         )
@@ -134,28 +121,10 @@ def _body(record: Any, api: str | None, model: str | None) -> tuple[Wire, Json]:
     exported = body.pop("worktop", None)
     if isinstance(exported, dict) and isinstance(exported.get("api"), str):
         api = api or exported["api"]
-    wire = wire_for(body, api or _shown_by_messages(body))
+    wire, body = saved_request(body, api)
     if holder := wire.held_by_provider(body):
         raise InvalidInput(f"with {holder}, the history is held by the provider, so there is nothing to replay.")
-    if wire.field == "input" and "messages" in body:
-        body["input"] = body.pop("messages")
-    if wire.api == "anthropic" and "system" not in body:
-        # A bare list has nowhere else to keep its system prompt.
-        system, body["messages"] = WIRES["openai-chat"].split(body)
-        if system:
-            body["system"] = "\n\n".join(content.read(one["content"], "messages[0].content")[0] for one in system)
     return wire, body
-
-
-def _shown_by_messages(body: Json) -> str | None:
-    """The format, where saved messages show one that the field holding them, or a system message, would hide."""
-    if not isinstance(body.get("messages"), list):
-        return None
-    if any(map(_is_responses_item, body["messages"])):
-        return "openai-responses"
-    _, history = WIRES["openai-chat"].split(body)
-    shown = wire_for({"tools": body.get("tools"), "messages": history}, None)
-    return shown.api if shown.api == "anthropic" else None
 
 
 def _calls(wire: Wire, history: list[Message]) -> Iterator[int]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from worktop.cache import Cache
 from worktop.search.stopwords import STOPWORDS
 from worktop.window.lines import facts, segments
-from worktop.wire import Json, View, Wire, content, tool_name
+from worktop.wire import Json, View, Wire, tool_name
 
 _ESCAPED_HAN = re.compile(r"\\u([2-9a-fA-CfF][0-9a-fA-F]{3})")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     def of(cls, wire: Wire, request: Json, reply: Sequence[View], tokens: int) -> Step:
         system, history = wire.split(request)
         prompts = [
-            content.read(request.get(wire.system_field or ""), "system")[0],
+            wire.system_text(request.get(wire.system_field or "")),
             *(wire.view(m).text for m in system),
         ]
         tools = [(tool_name(tool), _size(json.dumps(tool, ensure_ascii=False))) for tool in request.get("tools") or ()]

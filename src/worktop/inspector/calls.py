@@ -43,7 +43,7 @@ class StoredCall(NamedTuple):
     report: Report
     request: Json
     system: list[Json]
-    """The system prompt as messages, wherever the format keeps it."""
+    """The leading system messages."""
     entries: Sequence[Entry]
     """The whole history. It is the log's own list, which the next call changes."""
     repeated: int
@@ -138,7 +138,7 @@ class Calls:
             frame.alternate,
             (record.cached or 0) if marked else None,
         )
-        return [*([{"role": "system", "content": prompt}] if prompt else []), *system], sent
+        return system, sent
 
 
 def _as_stored(message: Message) -> Json:

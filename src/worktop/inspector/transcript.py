@@ -17,7 +17,7 @@ from worktop.stores import Cursor, Index, Key
 from worktop.text import clip
 from worktop.tokens import model_facts
 from worktop.window.history import Entry
-from worktop.wire import WIRES, Json, Wire, tool_name
+from worktop.wire import WIRES, Json, View, Wire, tool_name
 
 SHARED_FROM = 16  # characters: a shorter string is not worth a number
 OPENING = 160  # characters
@@ -83,7 +83,8 @@ class _Packer:
         report, wire = call.report, WIRES[call.report.api]
         for entry in call.entries[call.record.shared :]:
             if entry.number not in self.entries:
-                self.entries[entry.number] = self._message(wire, self._original(entry)), entry.tokens, report.call
+                original = self._original(entry)
+                self.entries[entry.number] = self._message(wire.view(original), original), entry.tokens, report.call
         changes: dict[str, list[Change]] = {}
         for change in report.changes:
             changes.setdefault(change.subject, []).append(change)
@@ -122,7 +123,11 @@ class _Packer:
     def _frame(self, wire: Wire, call: StoredCall) -> int:
         report, request = call.report, call.request
         fields = tuple((name, None if name == wire.field else self._value(value)) for name, value in request.items())
-        system = tuple(self._message(WIRES["openai-chat"], message) for message in call.system)
+        prompt = request.get(wire.system_field or "")
+        system = (
+            *([self._message(View("system", wire.system_text(prompt)), prompt)] if prompt else []),
+            *(self._message(wire.view(message), message) for message in call.system),
+        )
         tools = tuple(tool_name(tool) or str(tool.get("type")) for tool in request.get("tools", ()))
         limits = report.window, report.reserve, report.margin, model_facts(report.model).cache_minimum
         chosen = next((change.why.partition(":")[0] for change in report.changes if change.action == "chosen"), None)
@@ -130,12 +135,11 @@ class _Packer:
 
     def _piece(self, wire: Wire, shown: Shown, changes: Sequence[Change]) -> int:
         piece, happened = shown.piece, tuple((change.action, change.why) for change in changes)
-        messages = tuple(self._message(wire, message) for message in shown.messages)
+        messages = tuple(self._message(wire.view(message), message) for message in shown.messages)
         place = piece.at if piece.text is None else None
         return self.pieces[piece.layer, place, piece.tokens, messages, happened, shown.withheld]
 
-    def _message(self, wire: Wire, message: Json) -> int:
-        view = wire.view(message)
+    def _message(self, view: View, message: Any) -> int:
         parts = [
             *(("result", result.call_id, self.texts[result.text]) for result in view.results),
             *([("text", "", self.texts[view.text])] if view.text else []),

@@ -1,8 +1,9 @@
 """Between a framework's messages and the engine.
 
-Going in, each message is read and spelt in the model's wire format once, and after that only compared. Coming out,
+Going in, each message is read and serialized in the model's wire format once, and after that only compared. Coming out,
 a message that the engine left alone is the framework's own object, and any other is that object with an `Edit`
-applied. So whatever a reading overlooks still reaches the model.
+applied. So whatever a reading overlooks still reaches the model, since the
+framework writes the request that is sent.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,29 +14,31 @@ from typing import Any, NamedTuple, Protocol
 from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.fitted import Fitted, origins_of
-from worktop.integrations.edits import Edit, Spelt, edits_of
-from worktop.integrations.spelling import Said, spell, spell_options
+from worktop.integrations.edits import Edit, SerializedMessage, edits_of
 from worktop.log.match import differences
-from worktop.tokens import Api, model_facts
+from worktop.selection import ready
+from worktop.tokens import model_facts
 from worktop.wire import WIRES, Json, tool_name
+from worktop.wire.base import NeutralMessage
+from worktop.wire.content import last_marker
 from worktop.wire.message import encode
 
 CACHE_BYTES = 32 * 2**20
 
 
-class Dialect[M](Protocol):
+class MessageAdapter[M](Protocol):
     """How one framework's messages are read and edited."""
 
     def fields(self, message: M) -> Any:
         """All that `read` depends on. It is compared on every call, so it must be cheap."""
 
-    def read(self, message: M) -> Said: ...
+    def read(self, message: M) -> NeutralMessage: ...
 
     def edited(self, message: M | None, edit: Edit) -> M:
         """A copy of `message` with the edit made, or else a new message."""
 
 
-class Scope(NamedTuple):
+class SessionScope(NamedTuple):
     session: str | None
     user: str | None
 
@@ -44,11 +47,11 @@ class Scope(NamedTuple):
 class Request[T]:
     """What a model call holds besides its history."""
 
-    api: Api
+    api: str
     model: str
     system: str = ""
     tools: Sequence[tuple[T, Json]] = ()
-    """Each of the framework's tools, and its spelling."""
+    """Each of the framework's tools, and its definition."""
     tool_choice: Any = None
     """A name, several, or an object that holds some. Those tools are always sent."""
     schemas: Sequence[Any] = ()
@@ -71,56 +74,55 @@ class Window[M, T](NamedTuple):
 
 class _Known(NamedTuple):
     fields: list[Any]
-    spelt: list[Spelt]
+    serialized: list[SerializedMessage]
     size: int
 
 
 class Bridge[M]:
     """Threads and engines can share one: what it remembers is checked against each history."""
 
-    def __init__(self, dialect: Dialect[M]) -> None:
-        self._dialect = dialect
+    def __init__(self, adapter: MessageAdapter[M]) -> None:
+        self._adapter = adapter
         self._known = Cache[Hashable, _Known](CACHE_BYTES)
 
     def fit[T](
-        self, engine: Engine, scope: Scope, request: Request[T], messages: Sequence[M], **options: Any
+        self, engine: Engine, scope: SessionScope, request: Request[T], messages: Sequence[M], **options: Any
     ) -> Window[M, T]:
-        spelt = self._spelt(scope, request.api, messages)
-        if any(one.said.marked for one in spelt):
+        serialized = self._serialized(scope, request.api, messages)
+        if any(one.neutral.marked for one in serialized):
             request = replace(request, own_markers=True)
-        items = list(chain.from_iterable([one.items for one in spelt]))
-        fitted, tools = fit_spelt(engine, scope, request, items, **options)
+        items = list(chain.from_iterable([one.items for one in serialized]))
+        fitted, tools = fit_serialized(engine, scope, request, items, **options)
         if (origins := origins_of(fitted)) is None:
             return Window(list(messages), tools, None, fitted)
 
         wire = WIRES[request.api]
         shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
-        for at, edit in edits_of(wire, spelt, wire.split(fitted.request)[1], origins):
+        for at, edit in edits_of(wire, serialized, wire.split(fitted.request)[1], origins):
             if edit:
-                shown.append(self._dialect.edited(None if at is None else messages[at], edit))
+                shown.append(self._adapter.edited(None if at is None else messages[at], edit))
             elif at is not None:
                 shown.append(messages[at])
-        system = fitted.request.get("system")
-        marker = {"cache_control": system[-1]["cache_control"]} if isinstance(system, list) else None
+        marker = last_marker(fitted.request.get(wire.system_field or ""))
         return Window(shown, tools, marker, fitted)
 
-    def _spelt(self, scope: Scope, api: Api, messages: Sequence[M]) -> list[Spelt]:
-        fields = list(map(self._dialect.fields, messages))
+    def _serialized(self, scope: SessionScope, api: str, messages: Sequence[M]) -> list[SerializedMessage]:
+        fields = list(map(self._adapter.fields, messages))
         # Agents that share a session, and conversations that have none, are told apart by how they open.
-        key = scope, api, hash(self._dialect.read(messages[0]).text) if messages else 0
+        key = scope, api, hash(self._adapter.read(messages[0]).text) if messages else 0
         known = self._known.get(key) or _Known([], [], 0)
-        kept, spelt = known.fields[: len(fields)], known.spelt[: len(fields)]
-        size = known.size - sum(one.size for one in known.spelt[len(fields) :])
+        kept, serialized = known.fields[: len(fields)], known.serialized[: len(fields)]
+        size = known.size - sum(one.size for one in known.serialized[len(fields) :])
         for at in [*differences(kept, fields), *range(len(kept), len(fields))]:
-            new, place = _spelt(self._dialect.read(messages[at]), api), slice(at, at + 1)
-            size += new.size - sum(old.size for old in spelt[place])
-            kept[place], spelt[place] = [_snapshot(fields[at])], [new]
-        self._known.put(key, _Known(kept, spelt, size), size)
-        return spelt
+            new, place = _serialized(self._adapter.read(messages[at]), api), slice(at, at + 1)
+            size += new.size - sum(old.size for old in serialized[place])
+            kept[place], serialized[place] = [_snapshot(fields[at])], [new]
+        self._known.put(key, _Known(kept, serialized, size), size)
+        return serialized
 
 
-def fit_spelt[T](
-    engine: Engine, scope: Scope, request: Request[T], items: Sequence[Any], **options: Any
+def fit_serialized[T](
+    engine: Engine, scope: SessionScope, request: Request[T], items: Sequence[Any], **options: Any
 ) -> tuple[Fitted, list[T]]:
     """Fit a history that is in the wire format already. Returns the tools to send as well."""
     if engine.settings.window is None and model_facts(request.model).window is None:
@@ -130,10 +132,10 @@ def fit_spelt[T](
 
 
 def ready_tools(engine: Engine, names: Sequence[str] | None) -> list[Json]:
-    """Each with `name`, `description` and `input_schema`."""
+    """Each with `name`, `description` and `parameters`."""
     if names is None:
         names = ("recall", "find_tools") if engine.settings.max_tools else ("recall",)
-    return engine.ready_tools(*names, api="anthropic") if names else []
+    return list(map(ready.definition, names))
 
 
 def answer(fitted: Fitted | None, name: str, arguments: str | Mapping[str, Any]) -> str:
@@ -149,34 +151,32 @@ def user_in(context: Any) -> str | None:
     return None if user is None else str(user)
 
 
-def _spelt(said: Said, api: Api) -> Spelt:
-    items = _snapshot(spell(said, api))
-    return Spelt(said, items, 2 * len(encode(items)) + 1000)
+def _serialized(neutral: NeutralMessage, api: str) -> SerializedMessage:
+    items = _snapshot(WIRES[api].serialize(neutral))
+    return SerializedMessage(neutral, items, 2 * len(encode(items)) + 1000)
 
 
 def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
     wire = WIRES[request.api]
-    body: Json = {"model": request.model, wire.field: items}
-    if request.system and wire.system_field:
-        body[wire.system_field] = request.system
-    elif request.system:
-        body[wire.field] = [{"role": "system", "content": request.system}, *items]
-    if request.tools:
-        body["tools"] = [spelling for _, spelling in request.tools]
+    body = {"model": request.model} | wire.request(request.system, items, [one for _, one in request.tools])
     if choice := request.tool_choice:
         names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
         allowed = {"type": "allowed_tools", "tools": [{"name": name} for name in names]}
         body["tool_choice"] = choice if isinstance(choice, dict) else allowed
     # Having one stops the engine from adding any. In Chat Completions, frameworks drop Claude's from results.
-    if request.own_markers or request.api == "openai-chat":
+    if request.own_markers or wire.routed:
         body["cache_control"] = {"type": "ephemeral"}
-    return body | spell_options(request.api, request.output_limit, request.schemas) | (request.held or {})
+    if request.output_limit:
+        body[wire.limit_field] = request.output_limit
+    if request.schemas:
+        body |= wire.output_format({"type": "json_schema", "name": "output", "schema": {"anyOf": [*request.schemas]}})
+    return body | (request.held or {})
 
 
 def _chosen[T](tools: Sequence[tuple[T, Json]], fitted: Fitted) -> list[T]:
     """In the engine's order, which keeps the cache. A provider's own tool may have no name, and always stays."""
     places = {tool_name(tool): at for at, tool in enumerate(fitted.request.get("tools") or ())}
-    named = [(tool_name(spelling), tool) for tool, spelling in tools]
+    named = [(tool_name(definition), tool) for tool, definition in tools]
     kept = [(places.get(name, -1), tool) for name, tool in named if name is None or name in places]
     return [tool for _, tool in sorted(kept, key=lambda pair: pair[0])]
 

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from worktop.integrations.spelling import Said
 from worktop.wire import Call, Json, View, Wire
-from worktop.wire.base import Role
-from worktop.wire.content import MARKERS, media
+from worktop.wire.base import NeutralMessage, Role
+from worktop.wire.content import last_marker, media
 
 
-class Spelt(NamedTuple):
+class SerializedMessage(NamedTuple):
     """One of a framework's messages, as the engine is given it."""
 
-    said: Said
+    neutral: NeutralMessage
     items: list[Json]
     size: int
 
@@ -37,55 +36,55 @@ class Edit(msgspec.Struct):
 
 
 def edits_of(
-    wire: Wire, history: Sequence[Spelt], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
+    wire: Wire, history: Sequence[SerializedMessage], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
 ) -> Iterator[tuple[int | None, Edit | None]]:
     """For each message to send, its place in `history` if it has one, and its edit if it has one."""
     calls: dict[str, Call] = {}
     for places, items in _grouped(history, shown, origins):
         first = history[places[0]] if places else None
         if first and len(items) == len(first.items) and all(map(operator.is_, items, first.items, strict=False)):
-            calls.update((call.id, call) for call in first.said.calls)
+            calls.update((call.id, call) for call in first.neutral.calls)
             yield places[0], None
             continue
         views = [wire.view(item) for item in items]
         made = [call for view in views for call in view.calls]
         calls.update((call.id, call) for call in made)
         edits = list(_as_shown(views, made, calls))
-        edits[-1].marker = _marker(items[-1])
+        edits[-1].marker = last_marker(items[-1].get("content") or items[-1].get("output"))
         # Only the first can be the history's own. Stubs for missing results and asides follow it.
-        at = next((at for at in reversed(places) if history[at].said.role == edits[0].role), None)
+        at = next((at for at in reversed(places) if history[at].neutral.role == edits[0].role), None)
         if any(view.attachments for view in views):
-            edits[0].attachments = [one.source for place in places for one in history[place].said.attachments]
-            edits[0].attachments += _recalled(history, places, items)
+            edits[0].attachments = [one.source for place in places for one in history[place].neutral.attachments]
+            edits[0].attachments += _recalled(wire, history, places, items)
         if at is not None:
             _keep_the_rest(edits[0], wire, history[at], items, views)
         yield at, edits[0]
         yield from ((None, edit) for edit in edits[1:])
 
 
-def _recalled(history: Sequence[Spelt], places: list[int], items: list[Json]) -> list[Any]:
+def _recalled(wire: Wire, history: Sequence[SerializedMessage], places: list[int], items: list[Json]) -> list[Any]:
     """The framework's own parts behind the attachments that the engine brought back from other messages."""
-    own = [part for place in places for part, _ in _attached(history[place])]
+    own = [part for place in places for part, _ in _attached(wire, history[place])]
     wanted = [part for item in items for part in media(item) if part not in own]
-    known = [pair for one in history for pair in _attached(one)] if wanted else []
-    sources = (next((source for spelt, source in known if spelt == part), None) for part in wanted)
+    known = [pair for one in history for pair in _attached(wire, one)] if wanted else []
+    sources = (next((source for serialized, source in known if serialized == part), None) for part in wanted)
     return [source for source in sources if source is not None]
 
 
-def _attached(spelt: Spelt) -> list[tuple[Json, Any]]:
+def _attached(wire: Wire, serialized: SerializedMessage) -> list[tuple[Json, Any]]:
     """Each attachment as the engine was given it, and as the framework holds it."""
-    if not spelt.said.attachments:
+    if not serialized.neutral.attachments:
         return []
-    item = spelt.items[0]
-    holder = item["content"][0] if (item.get("role"), spelt.said.role) == ("user", "tool") else item  # Anthropic nests
-    return list(zip(media(holder), [one.source for one in spelt.said.attachments], strict=False))
+    item = serialized.items[0]
+    parts = wire.attachments(item, 0 if serialized.neutral.role == "tool" else None)
+    return list(zip(parts, [one.source for one in serialized.neutral.attachments], strict=False))
 
 
 def _grouped(
-    history: Sequence[Spelt], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
+    history: Sequence[SerializedMessage], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
 ) -> list[tuple[list[int], list[Json]]]:
     """In Responses, one message of a framework is several items."""
-    place = {id(item): at for at, spelt in enumerate(history) for item in spelt.items}
+    place = {id(item): at for at, serialized in enumerate(history) for item in serialized.items}
     groups: list[tuple[list[int], list[Json]]] = []
     for item, behind in zip(shown, origins, strict=True):
         places = [place[id(origin)] for origin in behind if id(origin) in place]
@@ -105,19 +104,13 @@ def _as_shown(views: list[View], made: list[Call], calls: dict[str, Call]) -> It
         yield Edit("user" if results else views[-1].role, text, [], calls=made or None)
 
 
-def _keep_the_rest(edit: Edit, wire: Wire, original: Spelt, items: list[Json], views: list[View]) -> None:
+def _keep_the_rest(edit: Edit, wire: Wire, original: SerializedMessage, items: list[Json], views: list[View]) -> None:
     """Take out of `edit` what the original says already, and add what the original has to lose."""
-    said, before = original.said, [wire.view(item) for item in original.items]
-    if edit.text == said.text and len(edit.attachments or ()) == len(said.attachments):
+    neutral, before = original.neutral, [wire.view(item) for item in original.items]
+    if edit.text == neutral.text and len(edit.attachments or ()) == len(neutral.attachments):
         edit.text = edit.attachments = None
     if edit.calls == [call for view in before for call in view.calls]:
         edit.calls = None
     kept = any(view.reasoning for view in views) or bool(items[0].get("reasoning_content", "").strip())
-    edit.no_reasoning = bool(said.reasoning) and not kept
+    edit.no_reasoning = bool(neutral.reasoning) and not kept
     edit.no_blocks = any(view.attachments for view in before) and not any(view.attachments for view in views)
-
-
-def _marker(item: Json) -> Json | None:
-    content = item.get("content") or item.get("output")
-    last = content[-1] if isinstance(content, list) else {}
-    return {name: last[name] for name in MARKERS if name in last} or None

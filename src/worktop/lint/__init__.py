@@ -13,7 +13,7 @@ from worktop.lint.secrets import check_secrets
 from worktop.lint.tools import check_tools, described
 from worktop.log.prefix import PrefixCache
 from worktop.settings import Settings, load_settings
-from worktop.wire import Message, content, wire_for
+from worktop.wire import Message, wire_for
 from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settin
     model = str(request.get("model") or "")
     window, counter = settings.window or tokens.model_facts(model).window, tokens.Counter(model, wire.api)
     system, field = prefix.system.value
-    prompt = "\n".join(filter(None, [content.read(field, "system")[0], *(wire.view(one).text for one in system)]))
+    prompt = "\n".join(filter(None, [wire.system_text(field), *(wire.view(one).text for one in system)]))
     tools = described(prefix.tools.value)
 
     findings = [
@@ -51,12 +51,10 @@ def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settin
 
 def lint_agent(agent: Agent, *, settings: Settings | None = None) -> list[Finding]:
     """The agent's own prompt and all its tools. What middleware adds or hides during a run is not seen."""
-    from worktop.agent import formats
-
     engine = vars(agent).get("engine")  # asking an agent that has none would create a store
     model, settings = agent.model, settings or (engine.settings if engine else load_settings({}))
     definitions = [tool.definition(model.api) for tool in agent.tools.values()]
-    request = {"model": model.name} | formats.request(model.api, agent.system, [], definitions, None)
+    request = {"model": model.name} | model.wire.agent_request(agent.system, [], definitions, None)
     findings = lint(request, api=model.api, settings=replace(settings, window=model.window or settings.window))
     # An agent's calls all go through the engine, which keeps a reserve unless it is told not to.
     return [one for one in findings if (one.rule, one.level) != ("reserve", "hint")]

@@ -5,20 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from worktop.cache import Cache
-from worktop.errors import InvalidInput
 from worktop.log.records import Frame
 from worktop.tokens import Counter
-from worktop.wire import Message, Wire, content
-from worktop.wire.base import expect
+from worktop.wire import Message, Wire
 from worktop.wire.message import encode, identity, plain_copy
+from worktop.wire.tools import check_tools, without_secrets
 
-# The options that shape a reply or take tokens. Others may hold secrets, so they pass through but are not stored.
-OPTIONS = (
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p", "stop", "stop_sequences"),
-    *("tool_choice", "parallel_tool_calls", "functions", "thinking", "reasoning", "reasoning_effort"),
-    *("response_format", "text", "output_config", "output_format"),
-)
-SECRET_TOOL_FIELDS = ("authorization", "headers")  # of a remote MCP server
 MOST_DERIVED = 64  # values kept with one blob
 BLOB_OVERHEAD = 200  # bytes
 
@@ -60,7 +52,7 @@ class RequestPrefix(NamedTuple):
     def blobs(self, known: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """The blobs that a session has yet to store."""
         return {
-            blob.hash: encode([_without_secrets(tool) for tool in blob.value] if blob is self.tools else blob.value)
+            blob.hash: encode([without_secrets(tool) for tool in blob.value] if blob is self.tools else blob.value)
             for blob in self
             if blob.hash not in known
         }
@@ -76,31 +68,33 @@ class PrefixCache:
     def read(self, wire: Wire, request: Mapping[str, Any], system: list[Any], last: Frame | None) -> RequestPrefix:
         prompt = (request.get(wire.system_field) if wire.system_field else None) or None
         options = {
-            name: request[name] for name in OPTIONS if isinstance(request.get(name), str | float | int | dict | list)
+            name: request[name]
+            for name in wire.options
+            if isinstance(request.get(name), str | float | int | dict | list)
         }
 
         def check_system(value: Any) -> None:
             for at, message in enumerate(value[0]):
                 Message.copy_of(wire, message, f"{wire.field}[{at}]")
-            content.read(value[1], wire.system_field or "")
+            wire.system_text(value[1])
 
         offered = (last.choice.catalogue if last.choice else last.tools) if last else None
         offered = last.added.given if last and last.added else offered
         return RequestPrefix(
             self._blob("system", [system, prompt], last.system if last else None, check_system),
-            self._blob("tools", request.get("tools") or [], offered, _check_tools),
+            self._blob("tools", request.get("tools") or [], offered, check_tools),
             self._blob("options", options, last.options if last else None, lambda value: None),
         )
 
     def narrowed(self, prefix: RequestPrefix, places: Sequence[int], last: Frame | None) -> RequestPrefix:
         """With only the tools at `places`."""
         tools = [prefix.tools.value[at] for at in places]
-        return prefix._replace(tools=self._blob("chosen tools", tools, last.tools if last else None, _check_tools))
+        return prefix._replace(tools=self._blob("chosen tools", tools, last.tools if last else None, check_tools))
 
     def extended(self, prefix: RequestPrefix, more: Sequence[Any], key: object) -> RequestPrefix:
         """With more tools, which `key` stands for."""
         given = prefix.tools
-        tools = given.derived(key, lambda: self._blob("extended tools", [*given.value, *more], None, _check_tools))
+        tools = given.derived(key, lambda: self._blob("extended tools", [*given.value, *more], None, check_tools))
         return prefix._replace(tools=tools)
 
     def _blob(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Blob:
@@ -114,14 +108,3 @@ class PrefixCache:
         blob.value = copy  # the latest spelling is the likeliest to come again
         self._blobs.put(key, blob, len(encode(copy)) + BLOB_OVERHEAD)
         return blob
-
-
-def _check_tools(tools: Any) -> None:
-    for at, tool in enumerate(expect(tools, list, "tools")):
-        for kind in ("function", "custom"):
-            if not isinstance(expect(tool, dict, f"tools[{at}]").get(kind) or {}, dict):
-                raise InvalidInput(f"tools[{at}].{kind}: expected an object.")
-
-
-def _without_secrets(tool: dict[str, Any]) -> dict[str, Any]:
-    return tool | {name: "[not stored]" for name in SECRET_TOOL_FIELDS if name in tool}

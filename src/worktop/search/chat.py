@@ -8,7 +8,7 @@ from worktop.errors import SettingsError
 from worktop.search.endpoints import client_for, endpoint_in
 from worktop.search.guard import TextModel, Unavailable, without_reasoning
 from worktop.text import well_formed
-from worktop.wire import WIRES
+from worktop.wire import CHAT
 
 
 class Completion(str):
@@ -35,10 +35,10 @@ class ChatModel:
         self._client.close()
 
     def __call__(self, prompt: str) -> Completion:
-        request = {"model": self.name, "messages": [{"role": "user", "content": well_formed(prompt)}]}
+        request = {"model": self.name, "messages": [CHAT.user_message(well_formed(prompt))]}
         with tracing.span("chat", self.name) as span:
             if span:
-                span.asked(WIRES["openai-chat"], request)
+                span.asked(CHAT, request)
             response = self._client.post("chat/completions", json=request)
             if not response.is_success:  # the URL and the body may hold a credential, and this text reaches reports
                 raise Unavailable(f"The model {self.name} answered with HTTP {response.status_code}")
@@ -47,7 +47,7 @@ class ChatModel:
                 raise Unavailable(f"The model {self.name} answered with an error")
             choice, usage = body["choices"][0], body.get("usage") or {}
             if span:
-                span.answered(WIRES["openai-chat"], [choice["message"]], usage)
+                span.answered(CHAT, [choice["message"]], usage)
         reply = Completion(choice["message"].get("content") or "")
         if usage.get("prompt_tokens"):
             reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)

@@ -26,11 +26,16 @@ if TYPE_CHECKING:
 NAMES = ("recall", "find_tools", "remember", "forget")
 
 
-def definitions(names: Sequence[str], wire: Wire) -> list[Json]:
+def definition(name: str) -> Json:
+    """Its `name`, `description` and `parameters`."""
     from worktop.memory.tools import MEMORY_TOOLS
 
     known = {tool["name"]: tool for tool in (RECALL, FIND_TOOLS, *MEMORY_TOOLS)}
-    return [wire.tool(**copy.deepcopy(known[_checked(name)])) for name in names]
+    return copy.deepcopy(known[_checked(name)])
+
+
+def definitions(names: Sequence[str], wire: Wire) -> list[Json]:
+    return [wire.tool(**definition(name)) for name in names]
 
 
 def _checked(name: str) -> str:

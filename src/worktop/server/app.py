@@ -72,7 +72,7 @@ def create_app(engine: Engine) -> FastAPI:
         try:
             return Response(monitor.report(id, caller_of(request.scope)), media_type="application/json")
         except InvalidInput, NotFound:
-            body = HTTPError(404, "There is no such report for this caller.").body(anthropic=False)
+            body = HTTPError(404, "There is no such report for this caller.").body()
             return Response(body, 404, media_type="application/json")
 
     return app

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from starlette.types import Receive, Scope, Send
 
 from worktop.errors import WorktopError
+from worktop.wire import CHAT, WIRES, Wire
 
 Headers = list[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
@@ -25,21 +26,21 @@ class HTTPError(WorktopError):
         super().__init__(message)
         self.status, self.code = status, code
 
-    def body(self, anthropic: bool) -> bytes:
+    def body(self, wire: Wire = CHAT) -> bytes:
         kind = _KINDS.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
-        error = {"type": kind, "message": f"worktop: {self}"}
-        envelope = (
-            {"type": "error", "error": error} if anthropic else {"error": error | {"param": None, "code": self.code}}
-        )
-        return json.dumps(envelope).encode()
+        return json.dumps(wire.error(kind, f"worktop: {self}", self.code)).encode()
 
     async def answer(self, scope: Scope, send: Send) -> None:
         challenge = [(b"www-authenticate", b"Bearer")] if self.status == 401 else []
-        await respond(send, self.status, [JSON, *challenge], self.body(speaks_anthropic(scope)))
+        await respond(send, self.status, [JSON, *challenge], self.body(wire_of(scope)))
 
 
-def speaks_anthropic(scope: Scope) -> bool:
-    return bool(scope["path"].startswith("/v1/messages") or header(scope, b"anthropic-version"))
+def wire_of(scope: Scope) -> Wire:
+    """The format that a client speaks, on any route."""
+    for wire in WIRES.values():
+        if wire.version_header and header(scope, wire.version_header):
+            return wire
+    return next((wire for wire in WIRES.values() if wire.route and scope["path"].startswith(wire.route)), CHAT)
 
 
 def header(scope: Scope, name: bytes) -> str:

@@ -17,7 +17,7 @@ from worktop.engine import Engine
 from worktop.log.log import RETRACTED, Log
 from worktop.log.records import RetractionRecord, RoundsRecord
 from worktop.stores import Key
-from worktop.wire import Form, Json, Message, View, Wire, content
+from worktop.wire import Form, Json, Message, View, Wire
 from worktop.wire.message import decode, encode
 
 REMEMBERED_PREFIXES = 4
@@ -82,7 +82,7 @@ class HiddenToolCalls:
             if messages := stored[session].messages.get(reply):
                 if (answered := stored[session].answered.get(reply)) is not None:
                     messages = [_withheld(wire, message, answered) for message in messages]
-                restored[start : stop + 1] = _joined(wire, messages, restored[stop : stop + 1])
+                restored[start : stop + 1] = wire.join(messages, restored[stop : stop + 1])
         return Restored(restored, known.prefix_hash)
 
     def keep(
@@ -153,15 +153,6 @@ def _withheld(wire: Wire, message: Json, answered: frozenset[str]) -> Json:
     """Without the results that a retraction could not reach, since they may quote what it withdrew."""
     late = {at: RETRACTED for at, result in enumerate(wire.view(message).results) if result.call_id not in answered}
     return wire.apply(message, Form(results=late))[0] if late else message
-
-
-def _joined(wire: Wire, messages: list[Json], following: list[Json]) -> list[Json]:
-    """Anthropic wants the results of all of a turn's calls in one message, the hidden ones and the client's."""
-    last = messages[-1]
-    if wire.api == "anthropic" and following and last["role"] == following[0]["role"] == "user":
-        blocks = last["content"] + content.parts_of(following[0].get("content"))
-        return [*messages[:-1], following[0] | {"content": blocks}]
-    return messages + following
 
 
 def _after_reply(before: bytes, views: Sequence[View]) -> bytes:

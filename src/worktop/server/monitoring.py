@@ -18,8 +18,7 @@ from worktop.report import Report
 from worktop.server.identity import Identity
 from worktop.server.turn import Caller
 from worktop.stores import Key
-from worktop.tokens import Api, cached_tokens, input_tokens, output_tokens
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 
 REPORT_HEADER = b"x-worktop-report"
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
@@ -32,7 +31,7 @@ logger = logging.getLogger("worktop.gateway")
 class RequestLog:
     """One request of a client. It holds no message text and no credential."""
 
-    api: Api | None
+    api: str | None
     """None for the routes that pass through."""
     identity: Identity | None
     started: float = field(default_factory=time.perf_counter)
@@ -50,9 +49,10 @@ class RequestLog:
 
     def add_usage(self, usage: object) -> None:
         if self.api and isinstance(usage, dict):
-            self.usage["input"] += input_tokens(usage, self.api) or 0
-            self.usage["cached"] += cached_tokens(usage, self.api)
-            self.usage["output"] += output_tokens(usage)
+            counts = WIRES[self.api].usage(usage)
+            self.usage["input"] += counts.input or 0
+            self.usage["cached"] += counts.cached
+            self.usage["output"] += counts.output
 
     def totals(self) -> Json:
         """Sending everything would have taken one round, so the saving pays for the others."""

@@ -12,12 +12,8 @@ from worktop.server.relay import Relay, Resources
 from worktop.server.shared import is_stateless
 from worktop.server.turn import Caller
 from worktop.wire import WIRES
+from worktop.wire.registry import load_installed
 
-FITTED = {
-    "/v1/chat/completions": WIRES["openai-chat"],
-    "/v1/responses": WIRES["openai-responses"],
-    "/v1/messages": WIRES["anthropic"],
-}
 _KEY_PARAMETERS = ("key", "api_key", "api-key", "access_token", "subscription-key")
 KEYLESS = "keyless"
 """The credential of callers who send none. The empty one is the library's, and anyone can name a user."""
@@ -28,12 +24,14 @@ class Proxy:
 
     def __init__(self, app: ASGIApp, resources: Resources, monitor: Monitor) -> None:
         self._app, self._resources, self._monitor = app, resources, monitor
+        load_installed()
         self._holds_key = bool(resources.engine.settings.gateway.upstream_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
             return await self._app(scope, receive, send)
-        wire = FITTED.get(scope["path"].rstrip("/")) if scope["method"] == "POST" else None
+        path = scope["path"].rstrip("/") if scope["method"] == "POST" else ""
+        wire = next((one for one in WIRES.values() if one.route == path), None)
         request_log = RequestLog(wire.api if wire else None, scope["state"]["identity"])
         try:
             if closed := _closed(scope, bool(wire), self._holds_key):

@@ -18,7 +18,7 @@ from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopEr
 from worktop.server.asgi import HTTPError, header, respond
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.server.monitoring import REPORT_HEADER, RequestLog, report_id
-from worktop.server.shared import COUNTED, stored_part
+from worktop.server.shared import counted_in
 from worktop.server.turn import Caller, GatewayTurn, parse
 from worktop.server.upstream import FAILURES, Upstream, error_for, returned
 from worktop.server.windows import UNKNOWN, Windows
@@ -45,7 +45,7 @@ class Relay:
     async def run(self, wire: Wire | None, body: bytes) -> None:
         """Without a wire format, the request and its reply pass through unchanged."""
         try:
-            if self._log.identity and (counted := COUNTED.get(self._scope["path"])):
+            if self._log.identity and (counted := counted_in(self._scope["path"])):
                 self._checked(counted, body)
             if wire and (first := await self._prepare(wire, body)):
                 await self._converse(*first)
@@ -59,7 +59,7 @@ class Relay:
         if header(self._scope, b"content-encoding") not in ("", "identity"):
             raise HTTPError(415, "A compressed body cannot be read. Send it uncompressed.")
         request = parse(body, wire)
-        if self._log.identity and (part := stored_part(request, wire)):
+        if self._log.identity and (part := wire.stored_part(request)):
             raise HTTPError(403, f"{part} is closed while users share the provider's account. Send what it names.")
         return request
 
@@ -168,7 +168,7 @@ class Relay:
             self._log.status = failure.status
             await failure.answer(self._scope, self._send)
         elif self._turn:
-            error = error if isinstance(error, dict) else json.loads(failure.body(anthropic=False))["error"]
+            error = error if isinstance(error, dict) else json.loads(failure.body())["error"]
             await self._write(self._turn.reply.failure(error), more=False)
         # An unread reply is left unfinished, so that the server drops the connection as the provider did.
 

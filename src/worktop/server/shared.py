@@ -4,62 +4,18 @@ import re
 
 from starlette.types import Scope
 
-from worktop.wire import WIRES, Json, Wire
+from worktop.wire import WIRES, Wire
 
 _STATELESS_READS = re.compile(r"/v1/models(/.*)?")
 _STATELESS_CALLS = re.compile(r"/v1/(embeddings|moderations|rerank|completions)")
-COUNTED = {
-    "/v1/chat/completions/input_tokens": WIRES["openai-chat"],
-    "/v1/responses/input_tokens": WIRES["openai-responses"],
-    "/v1/messages/count_tokens": WIRES["anthropic"],
-}
-"""These routes take a whole request, so they are open only to one with no `stored_part`."""
 
-_IDS = frozenset({"file_id", "file_ids", "vector_store_ids", "container_id"})
-_HANDLES = frozenset({"container", "audio"})  # an id, an object with one, or just options
-_DATA = frozenset({"input", "arguments", "parameters", "input_schema", "output_schema", "input_examples", "schema"})
-"""A tool of the application's may well take a `file_id` of its own."""
-_UNREAD = _DATA | {"metadata", "annotations", "citations", "results"}
+
+def counted_in(path: str) -> Wire | None:
+    """The format that a route counts. It takes a whole request, so it is open only to one with no `stored_part`."""
+    return next((wire for wire in WIRES.values() if wire.count_route == path), None)
 
 
 def is_stateless(scope: Scope) -> bool:
     if scope["method"] == "POST":
-        return scope["path"] in COUNTED or bool(_STATELESS_CALLS.fullmatch(scope["path"]))
+        return bool(counted_in(scope["path"]) or _STATELESS_CALLS.fullmatch(scope["path"]))
     return scope["method"] == "GET" and bool(_STATELESS_READS.fullmatch(scope["path"]))
-
-
-def stored_part(request: Json, wire: Wire) -> str | None:
-    """The field by which a request uses something that the provider has stored, if it does."""
-    if holder := wire.held_by_provider(request):
-        return holder
-    items = request.get("input")
-    if isinstance(items, list) and any(isinstance(item, dict) and _is_reference(item) for item in items):
-        return "An item's id"
-    nodes: list[object] = [items, request]
-    while nodes:
-        node = nodes.pop()
-        if isinstance(node, list):
-            nodes += node
-        elif isinstance(node, dict):
-            for name, value in node.items():
-                if value and _names_stored(node, name):
-                    return str(name)
-                if name == "variables" and isinstance(value, dict):  # a prompt's, which may have any name
-                    nodes += value.values()
-                elif isinstance(value, dict | list) and name not in _UNREAD:
-                    nodes.append(value)
-    return None
-
-
-def _is_reference(item: Json) -> bool:
-    if item.get("type") == "reasoning":
-        return not (item.get("encrypted_content") or item.get("content"))
-    if "id" in item and {name for name, value in item.items() if value is not None} <= {"id", "type", "status"}:
-        return True
-    return item.get("type") == "item_reference" or ("id" in item and not item.get("type") and "role" not in item)
-
-
-def _names_stored(node: Json, name: str) -> bool:
-    if name in _HANDLES:
-        return isinstance(node[name], str) or (isinstance(node[name], dict) and bool(node[name].get("id")))
-    return name in _IDS and not str(node.get("type")).endswith("code_execution_output")  # only a listing

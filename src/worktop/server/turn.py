@@ -19,7 +19,6 @@ from worktop.wire.base import expect
 from worktop.wire.events import dumps, loads
 from worktop.wire.message import MAX_DEPTH, deeper_than
 from worktop.wire.overflow import Overflow
-from worktop.wire.replies import REPLIES
 
 LAST_RESULT = "\n\n[That was the last look-up. Answer with what you have.]"
 GUESS = 0.6
@@ -72,16 +71,16 @@ class GatewayTurn:
         self._fitted: Fitted | None = None
         self._faithful = True
         """Whether what was sent is what was fitted."""
-        self.reply = REPLIES[wire.api](request)
+        self.reply = wire.reader(wire, request)
         self.reports: list[Report] = []
         """One for each request that was sent."""
         self.overflowed = False
 
     def first(self) -> bytes:
         wire, request, tools = self._wire, self._request, self._original.get("tools")
-        if isinstance(shown := request.get("previous_response_id"), str):
+        if wire.previous_field and isinstance(shown := request.get(wire.previous_field), str):
             last, owed = self._hidden.continuation(self._caller.key(), shown)
-            self._request = request | {"previous_response_id": last}
+            self._request = request | {wire.previous_field: last}
             if owed:
                 self._request[wire.field] = [*owed, *wire.items(request)]
         elif self._hides and tools and isinstance(tools, list) and not wire.held_by_provider(request):
@@ -89,7 +88,7 @@ class GatewayTurn:
             restored, self._history = self._hidden.restore(self._caller.key(), wire, items, len(system))
             if restored != items:
                 self._request = request | {wire.field: system + restored}
-            if _leaves_it_to_the_model(request) and not (items and wire.view(items[-1]).role == "assistant"):
+            if wire.allows_any_tool(request) and not (items and wire.view(items[-1]).role == "assistant"):
                 self._allowed = ADDABLE
         return self._fit()
 
@@ -142,7 +141,7 @@ class GatewayTurn:
         owner, session = self._caller.key(), fitted.report.session or ""
         if hidden or reply.rounds:
             self._hidden.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
-        if self._wire.api == "openai-responses" and self._original.get("store") is not False:
+        if self._wire.previous_field and self._original.get("store") is not False:
             last = str(reply.body.get("id"))
             self._hidden.keep_continuation(owner, session, reply.streamed_id or last, last, results)
         return None
@@ -171,18 +170,3 @@ class GatewayTurn:
             return self._body
         self._faithful = not self._settings.observe
         return dumps(sent) if self._faithful else self._body
-
-
-def _leaves_it_to_the_model(request: Json) -> bool:
-    """Whether the reply may be a call to any tool, with one answer expected, now and in no set form."""
-    choice = request.get("tool_choice") or "auto"
-    formats = [request.get("response_format"), request.get("output_format")]
-    formats += [
-        holder.get("format") for name in ("text", "output_config") if isinstance(holder := request.get(name), dict)
-    ]
-    return (
-        (choice.get("type") if isinstance(choice, dict) else choice) == "auto"
-        and all(form in (None, {"type": "text"}) for form in formats)
-        and request.get("n") in (None, 1)
-        and not request.get("background")
-    )

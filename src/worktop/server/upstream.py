@@ -10,7 +10,7 @@ from starlette.types import Scope
 from yarl import URL
 
 from worktop.errors import SettingsError
-from worktop.server.asgi import Headers, HTTPError, speaks_anthropic
+from worktop.server.asgi import Headers, HTTPError, wire_of
 from worktop.server.guard import CREDENTIALS, is_loopback
 from worktop.settings import Settings, seconds
 
@@ -62,9 +62,7 @@ class Upstream:
             if name not in self._not_sent and not name.startswith(b"x-worktop-")
         ]
         if self._key:
-            headers += [
-                ("x-api-key", self._key) if speaks_anthropic(scope) else ("authorization", f"Bearer {self._key}")
-            ]
+            headers.append(wire_of(scope).key_header(self._key))
         return await self._session.request(
             method, URL(url, encoded=True), headers=headers, data=body or None, allow_redirects=False
         )

@@ -8,8 +8,6 @@ from typing import Literal
 from worktop.tokens import estimates, names
 from worktop.tokens.media import Patches, Tiles
 
-Api = Literal["openai-chat", "openai-responses", "anthropic"]
-
 
 @dataclass(frozen=True, slots=True)
 class Family:
@@ -46,6 +44,16 @@ class Family:
     page: int = 1500
     """A PDF page: its text and its picture."""
     audio_second: int = 32
+
+    @property
+    def system(self) -> int:
+        """The delimiters of a system prompt that stands outside the messages. Claude's has none."""
+        return 1 if self.style == "xml" else self.message
+
+    @property
+    def system_with_tools(self) -> int:
+        """OpenAI's shares a message with the tools."""
+        return 1 if self.style == "typescript" else self.system
 
 
 _GPT_4 = Family(
@@ -110,23 +118,23 @@ _UNKNOWN = Family(estimates.UNKNOWN, error=0.2)
 
 
 @lru_cache(maxsize=256)
-def family(model: str, api: Api) -> Family:
+def family(model: str, brief_calls: bool) -> Family:
     name = names.bare(model)
     if gpt := names.gpt(name):
-        return _gpt(name, gpt, api)
+        return _gpt(name, gpt, brief_calls)
     if claude := names.claude(name):
         return _claude(*claude)
     return next((found for pattern, found in _OTHERS.items() if re.search(pattern, name)), _UNKNOWN)
 
 
-def _gpt(name: str, version: names.Version, api: Api) -> Family:
+def _gpt(name: str, version: names.Version, brief_calls: bool) -> Family:
     reasons = version >= (5, 0)
     found = replace(_GPT_5 if reasons else _GPT_4, image=_gpt_image(name, version))
     if version <= (4, 0) and "4o" not in name:
         found = replace(found, weights=estimates.CL100K, error=0.06)
     if version >= (6, 0):
         found = replace(found, error=0.02)  # tiktoken does not say that o200k is still the vocabulary
-    if api != "openai-chat":
+    if brief_calls:
         # Responses writes calls more briefly, and older models' tools too.
         return replace(found, call=found.call - 2, tools=found.tools - (0 if reasons else 5))
     # Chat Completions gives reasoning models a longer preamble on tools.

@@ -1,12 +1,29 @@
 """Anthropic Messages, where calls, results and thinking are blocks inside a message."""
 
 import json
-from collections.abc import Container, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Container, Mapping, Sequence
 from typing import Any
 
 from worktop.errors import InvalidInput
 from worktop.wire import content
-from worktop.wire.base import Call, Form, Json, Result, Role, View, Wire, expect, role_of
+from worktop.wire.base import (
+    Attachment,
+    Call,
+    Form,
+    Json,
+    NeutralMessage,
+    Reasoning,
+    Result,
+    Role,
+    TokenUsage,
+    View,
+    expect,
+    role_of,
+)
+from worktop.wire.replies.anthropic import AnthropicReply
+from worktop.wire.shapes import as_count, as_dict
+from worktop.wire.standard import Standard, key_for
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 THINKING = ("thinking", "redacted_thinking")
@@ -16,10 +33,16 @@ SPEAKERS = {"tool_use": "assistant", "tool_result": "user"}
 EMPTY = "[empty]"
 
 
-class Anthropic(Wire):
+class Anthropic(Standard):
     api = "anthropic"
     system_field = "system"
+    needs_limit = split_turns = strict_ids = brief_calls = True
     cache_markers = ("cache_control",)
+    assumed_model = "claude-sonnet-4-5"
+    route = "/v1/messages"
+    count_route = "/v1/messages/count_tokens"
+    version_header = b"anthropic-version"
+    reader = AnthropicReply
 
     def _is_system_prompt(self, item: Any) -> bool:
         return False
@@ -57,7 +80,11 @@ class Anthropic(Wire):
             invalid=_tidy(blocks, role) != blocks,
         )
 
-    def _edit(self, message: Json, form: Form) -> Json | None:
+    def attachments(self, message: Json, result: int | None) -> list[Json]:
+        results = [block for block in content.parts_of(message.get("content")) if block.get("type") == "tool_result"]
+        return content.media(message if result is None else results[result])
+
+    def edit(self, message: Json, form: Form) -> Json | None:
         given = content.rewrite(message.get("content"), form.text, form.no_attachments, structure=STRUCTURE)
         if isinstance(given, str) and given.strip():
             return message | {"content": given}
@@ -87,8 +114,22 @@ class Anthropic(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
-    def call(self, call: Call) -> Json:
-        return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.as_object()}
+    def serialize(self, message: NeutralMessage) -> list[Json]:
+        given = content.with_parts(message.text, [*map(_attachment, message.attachments), *message.blocks])
+        if message.role == "tool":
+            result = {"type": "tool_result", "tool_use_id": message.call_id, "content": given}
+            return [{"role": "user", "content": [result]}]
+        if message.reasoning or message.calls:
+            given = [
+                *map(thinking_block, message.reasoning),
+                *content.parts_of(message.text if message.text.strip() else ""),
+                *message.blocks,
+                *({"type": "tool_use", "id": c.id, "name": c.name, "input": c.as_object()} for c in message.calls),
+            ]
+        return [{"role": message.role, "content": given}]
+
+    def reply(self, text: str, calls: Sequence[Call] = ()) -> list[Json]:
+        return [message | {"content": content.parts_of(message["content"])} for message in super().reply(text, calls)]
 
     def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
         blocks = [
@@ -97,6 +138,67 @@ class Anthropic(Wire):
             for at, one in enumerate(results)
         ]
         return [{"role": "user", "content": blocks}] if blocks else []
+
+    def join(self, messages: list[Json], following: list[Json]) -> list[Json]:
+        """The results of all of a reply's calls must stand in one message."""
+        if following and messages[-1]["role"] == following[0]["role"] == "user":
+            blocks = messages[-1]["content"] + content.parts_of(following[0].get("content"))
+            return [*messages[:-1], following[0] | {"content": blocks}]
+        return messages + following
+
+    def valid_id(self, call_id: str) -> str:
+        return re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)
+
+    def output_format(self, wanted: Json) -> Json:
+        return {"output_config": {"format": {"type": "json_schema", **wanted}}}
+
+    def usage(self, usage: object) -> TokenUsage:
+        """Anthropic alone leaves cache reads and writes out of its input count."""
+        cached, written = as_count(usage, "cache_read_input_tokens"), as_count(usage, "cache_creation_input_tokens")
+        total = as_count(usage, "input_tokens") + cached + written
+        reported = total and as_dict(usage).get("input_tokens") is not None
+        return TokenUsage(total if reported else None, as_count(usage, "output_tokens"), cached, written)
+
+    def key_header(self, key: str) -> tuple[str, str]:
+        return "x-api-key", key
+
+    def error(self, kind: str, message: str, code: str | None) -> Json:
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def agent_request(self, system: str, messages: Sequence[Json], tools: Sequence[Json], schema: Json | None) -> Json:
+        if not schema:
+            return self.request(system, messages, tools)
+        from anthropic import transform_schema
+
+        return self.request(system, messages, tools) | self.output_format({"schema": transform_schema(schema)})
+
+    def connect(self, api_key: str | None, base_url: str | None) -> Any:
+        import anthropic
+
+        key = key_for(api_key, "ANTHROPIC_API_KEY", base_url)
+        url = base_url and base_url.rstrip("/").removesuffix("/v1")  # this SDK adds it
+        return anthropic.AsyncAnthropic(api_key=key, base_url=url, http_client=anthropic.DefaultAsyncHttpxClient())
+
+    def post(self, client: Any, request: Json, stream: bool) -> Awaitable[Any]:
+        from anthropic import AsyncStream
+
+        body = request | {"stream": True} if stream else dict(request)  # the clients for Bedrock and Vertex edit it
+        posted: Awaitable[Any] = client.post(
+            self.route, body=body, cast_to=object, stream=stream, stream_cls=AsyncStream[object]
+        )
+        return posted
+
+
+def thinking_block(reasoning: Reasoning) -> Json:
+    return {"type": "thinking", "thinking": reasoning.text, "signature": reasoning.signature or ""}
+
+
+def _attachment(given: Attachment) -> Json:
+    source = {"type": "url", "url": given.address}
+    if given.address.startswith("data:"):
+        media_type, _, data = given.address.removeprefix("data:").partition(";base64,")
+        source = {"type": "base64", "media_type": media_type, "data": data}
+    return {"type": "image" if given.kind == "image" else "document", "source": source}
 
 
 def _edit_call(block: Json, form: Form, at: int) -> Json:

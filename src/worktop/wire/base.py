@@ -5,14 +5,13 @@ travel along.
 """
 
 import json
-from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from worktop.errors import InvalidInput
-from worktop.tokens import Api
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
@@ -97,73 +96,51 @@ class Form(msgspec.Struct, omit_defaults=True):
         return _LOSSY.isdisjoint(self.why)
 
 
-class Wire(ABC):
-    api: ClassVar[Api]
-    field: ClassVar[str] = "messages"
-    """Where a request holds its messages."""
-    system_field: ClassVar[str | None] = None
-    """Where it holds a system prompt apart from them."""
-    split_turns: ClassVar[bool] = True
-    """Whether assistant messages in a row make one turn."""
-    cache_markers: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)
-    reasoning_items: ClassVar[bool] = False
-    """Whether reasoning is a message of its own, which the reply that it led to must follow."""
-    strict_ids: ClassVar[bool] = True
-    """Whether call ids must be unique within a request."""
+class Reasoning(NamedTuple):
+    text: str
+    signature: str | None = None
 
-    @abstractmethod
-    def view(self, message: Json) -> View:
-        """Raises `InvalidInput` with a text that starts with the path to the field."""
 
-    @abstractmethod
-    def _edit(self, message: Json, form: Form) -> Json | None:
-        """The message in this form, or None if nothing is left of it."""
+class Attachment(NamedTuple):
+    source: Any
+    """The framework's own part."""
+    kind: str
+    """Anything but "image" or "audio" is a file."""
+    address: str
+    """A URL, a `data:` URL or a file's id."""
+    detail: str | None = None
 
-    @abstractmethod
-    def call(self, call: Call) -> Json:
-        """As a reply holds it."""
 
-    @abstractmethod
-    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
-        """The messages that answer a reply's calls. `failed` holds the places of errors, which a format may mark."""
+class NeutralMessage(msgspec.Struct):
+    """A message in no format. A tool's result is a message of its own, whose text is the result.
 
-    def _stub(self, call: Call) -> Json:
-        return self.results([Result(call.id, NO_RESULT)])[0]
+    Only the adapters for other frameworks fill the fields after `call_id`.
+    """
 
-    def apply(self, message: Json, form: Form) -> list[Json]:
-        edited = self._edit(message, form)
-        return [
-            *([edited] if edited else []),
-            *map(self._stub, form.unanswered),
-            *([self.user_message(form.aside)] if form.aside else []),
-        ]
+    role: Role
+    text: str = ""
+    calls: Sequence[Call] = ()
+    call_id: str = ""
+    reasoning: Sequence[Reasoning] = ()
+    attachments: Sequence[Attachment] = ()
+    blocks: Sequence[Json] = ()
+    """Whatever else the provider put in a reply, such as calls to its own tools, in its own JSON."""
+    marked: bool = False
+    """Carries a cache marker of the application's own."""
 
-    def user_message(self, text: str) -> Json:
-        return {"role": "user", "content": text}
 
-    @abstractmethod
-    def tool(self, name: str, description: str, parameters: Json) -> Json:
-        """A tool's definition."""
+class TokenUsage(NamedTuple):
+    input: int | None
+    """The whole prompt, cached parts included. None if it was not reported."""
+    output: int = 0
+    cached: int = 0
+    """Of the input, what was read from the cache."""
+    written: int = 0
+    """Of the input, what was written to it."""
 
-    def items(self, request: Mapping[str, Any]) -> Sequence[Any]:
-        """A request's messages, system messages included."""
-        items = request.get(self.field)
-        if not isinstance(items, list | tuple):
-            raise InvalidInput(f"{self.field}: expected a list of messages, got {kind_of(items)}.")
-        return items
 
-    def split(self, request: Mapping[str, Any]) -> tuple[list[Any], Sequence[Any]]:
-        """The leading system messages, and the history after them."""
-        items = self.items(request)
-        count = next((at for at, item in enumerate(items) if not self._is_system_prompt(item)), len(items))
-        return list(items[:count]), items[count:]
-
-    def _is_system_prompt(self, item: Any) -> bool:
-        return isinstance(item, Mapping) and item.get("role") in ("system", "developer") and "content" in item
-
-    def held_by_provider(self, request: Mapping[str, Any]) -> str | None:
-        """The field by which this request's history lives at the provider, if it does."""
-        return None
+def new_call_id() -> str:
+    return secrets.token_hex(5)[:9]  # the one length that Mistral's template takes
 
 
 def expect[T](value: Any, kind: type[T], path: str) -> T:

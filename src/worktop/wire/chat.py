@@ -1,12 +1,28 @@
 """OpenAI Chat Completions, and the many APIs that copy it."""
 
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from worktop.errors import InvalidInput
 from worktop.wire import content
-from worktop.wire.base import Call, Form, Json, Result, Role, View, Wire, expect, role_of
+from worktop.wire.anthropic import thinking_block
+from worktop.wire.base import (
+    Attachment,
+    Call,
+    Form,
+    Json,
+    NeutralMessage,
+    Result,
+    Role,
+    TokenUsage,
+    View,
+    expect,
+    role_of,
+)
+from worktop.wire.replies.chat import ChatReply
+from worktop.wire.shapes import as_count, as_dict
+from worktop.wire.standard import OpenAI
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -19,11 +35,13 @@ ROLES: dict[str, Role] = {
 SIGNED_REASONING = ("reasoning_details", "thinking_blocks")  # where routers put Claude's thinking
 
 
-class Chat(Wire):
+class Chat(OpenAI):
     api = "openai-chat"
-    split_turns = False
-    strict_ids = False
     cache_markers = content.MARKERS
+    routed = True
+    route = "/v1/chat/completions"
+    count_route = "/v1/chat/completions/input_tokens"
+    reader = ChatReply
 
     def view(self, message: Json) -> View:
         role = role_of(message, ROLES)
@@ -42,7 +60,7 @@ class Chat(Wire):
             attachments=attachments,
         )
 
-    def _edit(self, message: Json, form: Form) -> Json | None:
+    def edit(self, message: Json, form: Form) -> Json | None:
         if form.orphans:
             return None
         edited, text = dict(message), form.results.get(0, form.text)
@@ -61,11 +79,53 @@ class Chat(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
-    def call(self, call: Call) -> Json:
-        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    def serialize(self, message: NeutralMessage) -> list[Json]:
+        written: Json = {"role": message.role} | ({"tool_call_id": message.call_id} if message.role == "tool" else {})
+        written["content"] = content.with_parts(message.text, [*map(attachment, message.attachments), *message.blocks])
+        if message.calls:
+            written["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in message.calls
+            ]
+        if any(one.signature for one in message.reasoning):
+            written["reasoning_details"] = list(map(thinking_block, message.reasoning))
+        elif message.reasoning:
+            written["reasoning_content"] = "\n".join(one.text for one in message.reasoning)
+        return [written]
 
-    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in results]
+    def reply(self, text: str, calls: Sequence[Call] = ()) -> list[Json]:
+        return [message | {"content": text or None} for message in super().reply(text, calls)]
+
+    def output_format(self, wanted: Json) -> Json:
+        return {"response_format": {"type": "json_schema", "json_schema": wanted}}
+
+    def usage(self, usage: object) -> TokenUsage:
+        return TokenUsage(
+            as_count(usage, "prompt_tokens") or None,
+            as_count(usage, "completion_tokens") or as_count(usage, "output_tokens"),
+            as_count(as_dict(usage).get("prompt_tokens_details"), "cached_tokens")
+            or as_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
+            as_count(usage, "cache_creation_input_tokens"),  # Claude's, from a router
+        )
+
+    def post(self, client: Any, request: Json, stream: bool) -> Awaitable[Any]:
+        if request.get("tools") and "deepseek" in str(request.get("model")).lower():
+            request = request | {"messages": list(map(_with_reasoning, request["messages"]))}
+        counted = {"stream_options": {"include_usage": True}} if stream else {}
+        return super().post(client, counted | request, stream)
+
+
+def attachment(given: Attachment) -> Json:
+    if given.kind == "image":
+        return {"type": "image_url", "image_url": {"url": given.address, "detail": given.detail}}
+    if given.kind == "audio":
+        return {"type": "input_audio", "input_audio": {"data": given.address}}
+    return {"type": "file", "file": {"file_data": given.address}}
+
+
+def _with_reasoning(message: Json) -> Json:
+    """DeepSeek refuses a reply that lacks the field, as one does that a hook or another model wrote."""
+    return {"reasoning_content": " "} | message if message["role"] == "assistant" else message
 
 
 def alternating(messages: list[Json]) -> list[Json]:

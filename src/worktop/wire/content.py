@@ -21,6 +21,20 @@ def parts_of(content: Any, text_type: str = "text") -> list[Json]:
     return list(content or [])
 
 
+def with_parts(text: str, parts: list[Json], text_type: str = "text") -> str | list[Json]:
+    return parts_of(text, text_type) + parts if parts else text
+
+
+def data_url(media_type: str | None, base64: str) -> str:
+    return f"data:{media_type or 'application/octet-stream'};base64,{base64}"
+
+
+def last_marker(content: Any) -> Json | None:
+    """The field that makes its last part the end of a cached prefix."""
+    last = content[-1] if isinstance(content, list) else {}
+    return {name: last[name] for name in MARKERS if name in last} or None
+
+
 def unmarked(node: Any) -> Any:
     """A message, or its content, without cache markers."""
     if isinstance(node, list):

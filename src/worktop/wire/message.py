@@ -9,8 +9,9 @@ import msgspec
 
 from worktop.errors import InvalidInput, LimitExceeded
 from worktop.text import well_formed
-from worktop.wire.base import Json, View, Wire, kind_of
+from worktop.wire.base import Json, View, kind_of
 from worktop.wire.content import MARKERS, NESTED, is_text
+from worktop.wire.format import Wire
 
 MAX_MESSAGES = 200_000
 MAX_MESSAGE_BYTES = 64 * 2**20

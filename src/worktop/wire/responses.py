@@ -1,21 +1,49 @@
 """OpenAI Responses, where a turn is several items: reasoning, a message, calls."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from worktop.wire import content
-from worktop.wire.base import NO_RESULT, Call, Form, Json, Result, Role, View, Wire, expect, role_of
+from worktop.wire import chat, content
+from worktop.wire.base import (
+    NO_RESULT,
+    Attachment,
+    Call,
+    Form,
+    Json,
+    NeutralMessage,
+    Result,
+    Role,
+    TokenUsage,
+    View,
+    expect,
+    role_of,
+)
+from worktop.wire.replies.responses import ResponsesReply
+from worktop.wire.shapes import as_count, as_dict
+from worktop.wire.standard import OpenAI
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_OWN_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
+_OWN_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 
-class Responses(Wire):
+class Responses(OpenAI):
     api = "openai-responses"
     field = "input"
     system_field = "instructions"
-    reasoning_items = True
+    text_type = "input_text"
+    limit_field = "max_output_tokens"
+    split_turns = reasoning_items = strict_ids = brief_calls = True
+    cache_markers = ("prompt_cache_breakpoint",)
+    route = "/v1/responses"
+    count_route = "/v1/responses/input_tokens"
+    previous_field = "previous_response_id"
+    reader = ResponsesReply
+
+    def recognises(self, request: Mapping[str, Any]) -> bool:
+        return "messages" not in request and ("input" in request or "prompt" in request)
 
     def items(self, request: Mapping[str, Any]) -> Sequence[Any]:
         given = request.get("input")
@@ -49,7 +77,7 @@ class Responses(Wire):
             hides_calls=kind == "item_reference" or "call_id" in message,
         )
 
-    def _edit(self, message: Json, form: Form) -> Json | None:
+    def edit(self, message: Json, form: Form) -> Json | None:
         kind, edited = _kind(message), dict(message)
         if form.orphans or (form.no_reasoning and kind == "reasoning"):
             return None
@@ -71,14 +99,53 @@ class Responses(Wire):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
 
-    def call(self, call: Call) -> Json:
-        return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+    def serialize(self, message: NeutralMessage) -> list[Json]:
+        given = content.with_parts(message.text, list(map(_attachment, message.attachments)), "input_text")
+        if message.role == "tool":
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": given}]
+        items: list[Json] = [
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": text}], "encrypted_content": signature}
+            for text, signature in message.reasoning
+        ]
+        items += message.blocks
+        if given or not (items or message.calls):
+            items.append({"role": message.role, "content": given})
+        return items + [
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in message.calls
+        ]
 
-    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": one.call_id, "output": one.text} for one in results]
+    def output_format(self, wanted: Json) -> Json:
+        return {"text": {"format": {"type": "json_schema", **wanted}}}
+
+    def agent_request(self, system: str, messages: Sequence[Json], tools: Sequence[Json], schema: Json | None) -> Json:
+        # The history is ours to keep. Later GPT models do not cache `instructions`, so the prompt is a message.
+        messages = [{"role": "developer", "content": system}, *messages] if system else messages
+        stateless = {"store": False, "include": ["reasoning.encrypted_content"]}
+        return super().agent_request("", messages, tools, schema) | stateless
+
+    def usage(self, usage: object) -> TokenUsage:
+        cached = as_count(as_dict(usage).get("input_tokens_details"), "cached_tokens")
+        return super().usage(usage)._replace(cached=cached or as_count(usage, "prompt_cache_hit_tokens"))
 
     def _stub(self, call: Call) -> Json:
         return {"type": OUTPUTS[call.custom], "call_id": call.id, "output": NO_RESULT}
+
+
+def is_item(item: Any) -> bool:
+    """Whether a saved message can only be one of this format's."""
+    if not isinstance(item, dict):
+        return False
+    parts = item["content"] if isinstance(item.get("content"), list) else []
+    return ("role" not in item and str(item.get("type")).endswith(_OWN_ITEMS)) or any(
+        as_dict(part).get("type") in _OWN_PARTS for part in parts
+    )
+
+
+def _attachment(given: Attachment) -> Json:
+    if given.kind == "image":
+        return {"type": "input_image", "image_url": given.address, "detail": given.detail}
+    return chat.attachment(given) if given.kind == "audio" else {"type": "input_file", "file_data": given.address}
 
 
 def _kind(item: Json) -> str:

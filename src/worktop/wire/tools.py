@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from worktop.wire.base import Json
+from worktop.errors import InvalidInput
+from worktop.wire.base import Json, expect
+
+_SECRET_FIELDS = ("authorization", "headers")  # of a remote MCP server
 
 
 def tool_name(tool: Any) -> str | None:
@@ -21,6 +24,17 @@ def tool_parts(tool: Json) -> tuple[str, str, Any]:
 def is_built_in(tool: Json) -> bool:
     """Whether the provider defines it, and not the application."""
     return tool.get("type") not in (None, "function", "custom")
+
+
+def check_tools(tools: Any) -> None:
+    for at, tool in enumerate(expect(tools, list, "tools")):
+        for kind in ("function", "custom"):
+            if not isinstance(expect(tool, dict, f"tools[{at}]").get(kind) or {}, dict):
+                raise InvalidInput(f"tools[{at}].{kind}: expected an object.")
+
+
+def without_secrets(tool: Json) -> Json:
+    return tool | {name: "[not stored]" for name in _SECRET_FIELDS if name in tool}
 
 
 def _body(tool: Mapping[str, Any]) -> Any:

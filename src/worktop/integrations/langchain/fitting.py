@@ -17,19 +17,18 @@ from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, Scope
+from worktop.integrations.bridge import Bridge, Request, SessionScope
 from worktop.integrations.langchain.messages import LangChainMessages, is_marked, marked
-from worktop.integrations.spelling import spell_tool
 from worktop.report import Report
 from worktop.selection import ready
-from worktop.tokens import Api
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 from worktop.wire.base import OUTPUT_LIMITS
+from worktop.wire.registry import ANTHROPIC
 
 LIMIT_FIELDS = (*OUTPUT_LIMITS, "num_predict")
 
 _bridge = Bridge(LangChainMessages())
-_spellings = Cache[tuple[int, Api], tuple[Any, Json]](4096)
+_definitions = Cache[tuple[int, str], tuple[Any, Json]](4096)
 _waiting = Cache[tuple[str | None, ...], Fitted](1024)
 """The calls whose replies ask for a ready tool. Tools run in another node, and the graph's state is not ours."""
 
@@ -74,7 +73,7 @@ def fit_messages(
     given = convert_to_messages(messages)
     system = list(takewhile(lambda message: isinstance(message, SystemMessage), given))
     inferred = graph_scope()
-    scope = Scope(inferred.session if session is None else session, inferred.user if user is None else user)
+    scope = SessionScope(inferred.session if session is None else session, inferred.user if user is None else user)
     request = _request(engine, model, system, tools, schema)
     window = _bridge.fit(engine, scope, request, given[len(system) :], **options)
     system[-1:] = [marked(message, window.system_marker) for message in system[-1:]]
@@ -86,14 +85,14 @@ def ready_tools(engine: Engine, names: Sequence[str] | None = None) -> list[Base
     return [_ready_tool(definition) for definition in bridge.ready_tools(engine, names)]
 
 
-def graph_scope() -> Scope:
+def graph_scope() -> SessionScope:
     """The thread and user of the graph that is running, if one is."""
     thread = ensure_config().get("configurable", {}).get("thread_id")
     try:
         runtime = get_runtime()
     except RuntimeError, KeyError:
         runtime = None
-    return Scope(None if thread is None else str(thread), bridge.user_in(runtime.context) if runtime else None)
+    return SessionScope(None if thread is None else str(thread), bridge.user_in(runtime.context) if runtime else None)
 
 
 def _ready_tool(definition: Json) -> BaseTool:
@@ -108,7 +107,7 @@ def _ready_tool(definition: Json) -> BaseTool:
     return StructuredTool(
         name=definition["name"],
         description=definition["description"],
-        args_schema=definition["input_schema"],
+        args_schema=definition["parameters"],
         func=answer,
     )
 
@@ -125,24 +124,24 @@ def _request(
     limit = next((settings[f] for f in LIMIT_FIELDS if isinstance(settings.get(f), int)), None)
     if limit and limit == profile.get("max_output_tokens") and limit >= (engine.settings.window or limit + 1):
         limit = None  # ChatAnthropic's default is all that the model can write, which says nothing of a small window
-    spelt = [(tool, _spelling(tool, api)) for tool in tools]
+    defined = [(tool, _definition(tool, api)) for tool in tools]
     return Request(
         api=api,
         model=name,
         system="\n\n".join(message.text for message in system),
-        tools=spelt,
+        tools=defined,
         tool_choice=bound.get("tool_choice"),
         schemas=[*bound.get("tools", ()), *([] if schema is None else [_schema(schema)])],
         output_limit=limit,
         window=profile.get("max_input_tokens"),
         own_markers=bool(settings.get("cache_control"))
         or any(map(is_marked, system))
-        or any("cache_control" in (getattr(tool, "extras", None) or spelling) for tool, spelling in spelt),
+        or any("cache_control" in (getattr(tool, "extras", None) or definition) for tool, definition in defined),
         held={"previous_response_id": "the latest"} if settings.get("use_previous_response_id") else None,
     )
 
 
-def _api(model: Any, bound: Json, tools: Sequence[Any]) -> Api:
+def _api(model: Any, bound: Json, tools: Sequence[Any]) -> str:
     """Providers with a format of their own follow the rules of Chat Completions closely enough."""
     if hasattr(model, "anthropic_api_key") or "Anthropic" in type(model).__name__:  # the second, on Vertex AI
         return "anthropic"
@@ -151,18 +150,18 @@ def _api(model: Any, bound: Json, tools: Sequence[Any]) -> Api:
     return "openai-responses" if uses_responses and uses_responses(model.model_kwargs | payload) else "openai-chat"
 
 
-def _spelling(tool: Any, api: Api) -> Json:
+def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, dict) and tool.get("type") not in (None, "function", "object"):  # the provider's own
         return tool
-    if known := _spellings.get((id(tool), api)):
+    if known := _definitions.get((id(tool), api)):
         return known[1]
     function = convert_to_openai_tool(tool).get("function") or {"name": tool.name, "description": tool.description}
-    spelling = spell_tool(function["name"], function.get("description"), function.get("parameters", {}), api)
+    definition = WIRES[api].tool(function["name"], function.get("description") or "", function.get("parameters", {}))
     if isinstance(tool, dict):
-        return spelling | {name: tool[name] for name in ("cache_control", "defer_loading") if name in tool}
-    _spellings.put((id(tool), api), (tool, spelling))  # holding the tool keeps its id from being used again
-    return spelling
+        return definition | {name: tool[name] for name in ("cache_control", "defer_loading") if name in tool}
+    _definitions.put((id(tool), api), (tool, definition))  # holding the tool keeps its id from being used again
+    return definition
 
 
 def _schema(schema: Any) -> Any:
-    return schema if isinstance(schema, dict | list) else _spelling(schema, "anthropic")
+    return schema if isinstance(schema, dict | list) else _definition(schema, ANTHROPIC.api)

@@ -1,4 +1,4 @@
-"""Reading and editing LangChain's messages, whose blocks come in a provider's spelling or in LangChain's own."""
+"""Reading and editing LangChain's messages, whose blocks come in a provider's format or in LangChain's own."""
 
 import json
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from worktop.integrations.edits import Edit
-from worktop.integrations.spelling import Attachment, Reasoning, Said, data_url
 from worktop.wire import Call, Json
-from worktop.wire.base import Role
-from worktop.wire.content import is_text
+from worktop.wire.base import Attachment, NeutralMessage, Reasoning, Role
+from worktop.wire.content import data_url, is_text
 
 REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 CALLS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")
@@ -21,21 +20,23 @@ class LangChainMessages:
     def fields(self, message: BaseMessage) -> Any:
         return vars(message)
 
-    def read(self, message: BaseMessage) -> Said:
+    def read(self, message: BaseMessage) -> NeutralMessage:
         blocks = blocks_of(message)
-        said = Said(_role(message), "\n".join(block.get("text") or "" for block in blocks if is_text(block)))
-        said.marked = is_marked(message)
+        neutral = NeutralMessage(
+            _role(message), "\n".join(block.get("text") or "" for block in blocks if is_text(block))
+        )
+        neutral.marked = is_marked(message)
         others = [block for block in blocks if not is_text(block)]
         if isinstance(message, AIMessage):
-            said.calls = _calls(message)
-            said.reasoning = [_reasoning(block) for block in others if block.get("type") in REASONING]
-            if not said.reasoning and (thought := message.additional_kwargs.get("reasoning_content")):
-                said.reasoning = [Reasoning(str(thought))]
-            said.blocks = [_unwrapped(block) for block in others if block.get("type") not in (*REASONING, *CALLS)]
+            neutral.calls = _calls(message)
+            neutral.reasoning = [_reasoning(block) for block in others if block.get("type") in REASONING]
+            if not neutral.reasoning and (thought := message.additional_kwargs.get("reasoning_content")):
+                neutral.reasoning = [Reasoning(str(thought))]
+            neutral.blocks = [_unwrapped(block) for block in others if block.get("type") not in (*REASONING, *CALLS)]
         else:
-            said.call_id = getattr(message, "tool_call_id", "")
-            said.attachments = [_attachment(block) for block in others]
-        return said
+            neutral.call_id = getattr(message, "tool_call_id", "")
+            neutral.attachments = [_attachment(block) for block in others]
+        return neutral
 
     def edited(self, message: BaseMessage | None, edit: Edit) -> BaseMessage:
         message = message or _blank(edit)
@@ -158,7 +159,7 @@ def _with_call(block: Json, calls: dict[str, Call]) -> Json:
     if (call := calls.get(block.get(id_field, ""))) is None:
         return block
     arguments = call.as_object()
-    spellings = {"arguments": call.arguments, "partial_json": call.arguments, "args": arguments, "input": arguments}
+    fields = {"arguments": call.arguments, "partial_json": call.arguments, "args": arguments, "input": arguments}
     if block["type"] == "custom_tool_call":
-        spellings["input"] = next(iter(arguments.values()), "")
-    return block | {id_field: call.id} | {name: value for name, value in spellings.items() if name in block}
+        fields["input"] = next(iter(arguments.values()), "")
+    return block | {id_field: call.id} | {name: value for name, value in fields.items() if name in block}

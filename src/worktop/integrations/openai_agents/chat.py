@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from worktop.integrations.edits import Edit
-from worktop.integrations.spelling import Attachment, Reasoning, Said
 from worktop.wire import Call, Json, content
+from worktop.wire.base import Attachment, NeutralMessage, Reasoning
 
 Items = list[Json]
 MEDIA = {"input_image": "image", "input_audio": "audio"}
@@ -23,15 +23,17 @@ class ChatItems:
     def fields(self, items: Items) -> Items:
         return items
 
-    def read(self, items: Items) -> Said:
+    def read(self, items: Items) -> NeutralMessage:
         first = items[0]
         if not _is_reply(first):
             parts = content.parts_of(first.get("content") or first.get("output"))
             attachments = [_attachment(part) for part in parts if not content.is_text(part)]
             if "role" not in first:
-                return Said("tool", _text(parts), call_id=first.get("call_id", ""), attachments=attachments)
-            return Said("user" if first["role"] == "user" else "system", _text(parts), attachments=attachments)
-        return Said(
+                return NeutralMessage("tool", _text(parts), call_id=first.get("call_id", ""), attachments=attachments)
+            return NeutralMessage(
+                "user" if first["role"] == "user" else "system", _text(parts), attachments=attachments
+            )
+        return NeutralMessage(
             "assistant",
             _text([part for item in items if "role" in item for part in content.parts_of(item["content"])]),
             [Call(item["call_id"], item["name"], item["arguments"]) for item in items if _is_call(item)],

@@ -14,11 +14,9 @@ from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, Scope
+from worktop.integrations.bridge import Bridge, Request, SessionScope
 from worktop.integrations.openai_agents.chat import ChatItems, grouped
-from worktop.integrations.spelling import spell_tool
-from worktop.tokens import Api
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 
 CHAT_MODELS = {"OpenAIChatCompletionsModel", "LitellmModel"}
 
@@ -29,7 +27,7 @@ _CALL = signature(Model.get_response)
 @dataclass(slots=True)
 class Run:
     engine: Engine
-    scope: Scope
+    scope: SessionScope
     ready: set[str]
     waiting: dict[str, Fitted] = field(default_factory=dict)
     """By the id of a call to a ready tool, the model call that made it."""
@@ -88,18 +86,21 @@ class FittingModel(Model):
         items: Any = call["input"]
         items = ItemHelpers.input_to_new_input_list(items) if isinstance(items, str) else items
         request = self._request(call)
-        if request.api == "openai-responses":  # the SDK's items are that format
-            fitted, tools = bridge.fit_spelt(run.engine, run.scope, request, items)
+        if not self._speaks_chat():  # the SDK's items are that format
+            fitted, tools = bridge.fit_serialized(run.engine, run.scope, request, items)
             return fitted, call | {"input": fitted.request["input"], "tools": tools}
         window = _bridge.fit(run.engine, run.scope, request, grouped(items))
         items = [item for group in window.messages for item in group]
         return window.fitted, call | {"input": items, "tools": window.tools}
 
+    def _speaks_chat(self) -> bool:
+        return any(kind.__name__ in CHAT_MODELS for kind in type(self.wrapped).__mro__)
+
     def _request(self, call: Json) -> Request[Any]:
-        chat = any(kind.__name__ in CHAT_MODELS for kind in type(self.wrapped).__mro__)
-        api: Api = "openai-chat" if chat else "openai-responses"
+        api = "openai-chat" if self._speaks_chat() else "openai-responses"
         schemas = [
-            spell_tool(one.tool_name, one.tool_description, one.input_json_schema, api) for one in call["handoffs"]
+            WIRES[api].tool(one.tool_name, one.tool_description or "", one.input_json_schema)
+            for one in call["handoffs"]
         ]
         if call["output_schema"] and not call["output_schema"].is_plain_text():
             schemas.append(call["output_schema"].json_schema())
@@ -107,7 +108,7 @@ class FittingModel(Model):
             api=api,
             model=str(getattr(self.wrapped, "model", "")),
             system=call["system_instructions"] or "",
-            tools=[(tool, _spelling(tool, api)) for tool in call["tools"]],
+            tools=[(tool, _definition(tool, api)) for tool in call["tools"]],
             tool_choice=call["model_settings"].tool_choice,
             schemas=schemas,
             output_limit=call["model_settings"].max_tokens,
@@ -118,8 +119,8 @@ class FittingModel(Model):
         )
 
 
-def _spelling(tool: Any, api: Api) -> Json:
+def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, FunctionTool):
-        spelling = spell_tool(tool.name, tool.description, tool.params_json_schema, api)
-        return spelling | {"defer_loading": True} if tool.defer_loading else spelling
+        definition = WIRES[api].tool(tool.name, tool.description or "", tool.params_json_schema)
+        return definition | {"defer_loading": True} if tool.defer_loading else definition
     return {"type": tool.name}  # the provider's own: the engine knows their sizes, and leaves them in

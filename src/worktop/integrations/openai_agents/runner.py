@@ -24,7 +24,7 @@ from anyio import to_thread
 
 from worktop.engine import Engine
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Scope
+from worktop.integrations.bridge import SessionScope
 from worktop.integrations.openai_agents.model import RUN, FittingModel, Run, current_run
 from worktop.wire import Json
 
@@ -91,7 +91,7 @@ class WorktopRunner:
             context = input._context
         session = getattr(options.get("session"), "session_id", None) or config.group_id
         user = bridge.user_in(context.context if isinstance(context, RunContextWrapper) else context)
-        token = RUN.set(Run(self._engine, Scope(session, user), {tool.name for tool in self._tools}))
+        token = RUN.set(Run(self._engine, SessionScope(session, user), {tool.name for tool in self._tools}))
         try:
             yield
         finally:
@@ -120,5 +120,5 @@ def _ready_tool(definition: Json) -> FunctionTool:
         return await to_thread.run_sync(bridge.answer, fitted, context.tool_name, arguments)
 
     return FunctionTool(
-        definition["name"], definition["description"], definition["input_schema"], answer, strict_json_schema=False
+        definition["name"], definition["description"], definition["parameters"], answer, strict_json_schema=False
     )

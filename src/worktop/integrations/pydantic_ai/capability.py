@@ -14,14 +14,12 @@ from pydantic_ai.settings import ModelSettings
 from worktop.engine import Engine
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, Scope
+from worktop.integrations.bridge import Bridge, Request, SessionScope
 from worktop.integrations.pydantic_ai.history import History
 from worktop.integrations.pydantic_ai.messages import PydanticMessages
-from worktop.integrations.spelling import spell_tool
-from worktop.tokens import Api
-from worktop.wire import Json
+from worktop.wire import WIRES, Json
 
-APIS: dict[str, Api] = {"AnthropicModel": "anthropic", "OpenAIResponsesModel": "openai-responses"}
+APIS: dict[str, str] = {"AnthropicModel": "anthropic", "OpenAIResponsesModel": "openai-responses"}
 HELD_BY = {"previous_response_id": "openai_previous_response_id", "conversation": "openai_conversation_id"}
 
 _bridge = Bridge(PydanticMessages())
@@ -56,7 +54,7 @@ class WorktopCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        scope = Scope(ctx.conversation_id, ctx.user_id or bridge.user_in(ctx.deps))
+        scope = SessionScope(ctx.conversation_id, ctx.user_id or bridge.user_in(ctx.deps))
         self._fitted, fitted_context = await to_thread.run_sync(_fit, self.engine, scope, request_context)
         return fitted_context
 
@@ -71,10 +69,10 @@ class WorktopCapability(AbstractCapability[Any]):
         def answer(**arguments: Any) -> str:
             return bridge.answer(self._fitted, definition["name"], arguments)
 
-        return Tool.from_schema(answer, definition["name"], definition["description"], definition["input_schema"])
+        return Tool.from_schema(answer, definition["name"], definition["description"], definition["parameters"])
 
 
-def _fit(engine: Engine, scope: Scope, context: ModelRequestContext) -> tuple[Fitted, ModelRequestContext]:
+def _fit(engine: Engine, scope: SessionScope, context: ModelRequestContext) -> tuple[Fitted, ModelRequestContext]:
     history = History(context.messages)
     window = _bridge.fit(engine, scope, _request(context, history.prompts), history.conversation)
     settings = context.model_settings
@@ -91,12 +89,12 @@ def _fit(engine: Engine, scope: Scope, context: ModelRequestContext) -> tuple[Fi
 def _request(context: ModelRequestContext, prompts: list[str]) -> Request[ToolDefinition]:
     parameters, api = context.model_request_parameters, _api(context.model)
     settings: Json = {**(context.model.settings or {}), **(context.model_settings or {})}
-    schemas = [_spelling(tool, api, ()) for tool in parameters.output_tools]
+    schemas = [_definition(tool, api, ()) for tool in parameters.output_tools]
     return Request(
         api=api,
         model=context.model.model_name,
         system="\n\n".join([*prompts, *(part.content for part in parameters.instruction_parts or ())]),
-        tools=[(tool, _spelling(tool, api, parameters.revealed_tool_names)) for tool in parameters.function_tools],
+        tools=[(tool, _definition(tool, api, parameters.revealed_tool_names)) for tool in parameters.function_tools],
         tool_choice=getattr(choice := settings.get("tool_choice"), "function_tools", choice),
         schemas=schemas or ([parameters.output_object.json_schema] if parameters.output_object else []),
         output_limit=settings.get("max_tokens"),
@@ -106,13 +104,13 @@ def _request(context: ModelRequestContext, prompts: list[str]) -> Request[ToolDe
     )
 
 
-def _api(model: Model) -> Api:
+def _api(model: Model) -> str:
     """By class name, since a provider's module needs its SDK. Other providers follow Chat Completions' rules."""
     while (inner := vars(model).get("wrapped")) is not None:
         model = inner
     return next((APIS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in APIS), "openai-chat")
 
 
-def _spelling(tool: ToolDefinition, api: Api, revealed: Container[str]) -> Json:
-    spelling = spell_tool(tool.name, tool.description, tool.parameters_json_schema, api)
-    return spelling | {"defer_loading": True} if tool.defer_loading and tool.name not in revealed else spelling
+def _definition(tool: ToolDefinition, api: str, revealed: Container[str]) -> Json:
+    definition = WIRES[api].tool(tool.name, tool.description or "", tool.parameters_json_schema)
+    return definition | {"defer_loading": True} if tool.defer_loading and tool.name not in revealed else definition

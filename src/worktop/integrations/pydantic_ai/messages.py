@@ -7,31 +7,32 @@ from pydantic_ai import messages as m
 
 from worktop.integrations.edits import Edit
 from worktop.integrations.pydantic_ai.history import Unit
-from worktop.integrations.spelling import Attachment, Reasoning, Said, data_url
 from worktop.wire import Call, Json
+from worktop.wire.base import Attachment, NeutralMessage, Reasoning
+from worktop.wire.content import data_url
 
 
 class PydanticMessages:
     def fields(self, unit: Unit) -> Any:
         return [vars(part) for part in unit.value.parts] if unit.request is None else vars(unit.value)
 
-    def read(self, unit: Unit) -> Said:
+    def read(self, unit: Unit) -> NeutralMessage:
         value = unit.value
         if isinstance(value, m.ModelResponse):
             return _read_response(value)
         if isinstance(value, m.ToolReturnPart):
             text, files = value.model_response_str(wrap_if_error=False), [_attachment(file) for file in value.files]
-            return Said("tool", text, call_id=value.tool_call_id, attachments=files)
+            return NeutralMessage("tool", text, call_id=value.tool_call_id, attachments=files)
         if isinstance(value, m.SystemPromptPart):
-            return Said("system", value.content)
+            return NeutralMessage("system", value.content)
         if not isinstance(value, m.UserPromptPart):  # asks the model to try again
             call_id = value.tool_call_id if getattr(value, "tool_name", None) else ""
-            return Said("tool" if call_id else "user", value.model_response(), call_id=call_id)
+            return NeutralMessage("tool" if call_id else "user", value.model_response(), call_id=call_id)
         content = [value.content] if isinstance(value.content, str) else value.content
         texts = [_text(item) for item in content if isinstance(item, str | m.TextContent | m.StructuredContent)]
         files = [_attachment(item) for item in content if isinstance(item, m.MULTI_MODAL_CONTENT_TYPES)]
         marked = any(isinstance(item, m.CachePoint) for item in content)
-        return Said("user", "\n".join(texts), attachments=files, marked=marked)
+        return NeutralMessage("user", "\n".join(texts), attachments=files, marked=marked)
 
     def edited(self, unit: Unit | None, edit: Edit) -> Unit:
         unit = unit or Unit(None)
@@ -63,11 +64,11 @@ def _with_content(part: Any, edit: Edit) -> Any:
     return m.ToolReturnPart(edit.answers.name, content, edit.answers.id) if edit.answers else m.UserPromptPart(content)
 
 
-def _read_response(response: m.ModelResponse) -> Said:
-    said, blocks = Said("assistant"), list[Json]()
-    said.text = "\n".join(part.content for part in response.parts if isinstance(part, m.TextPart))
-    said.calls = [Call(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in response.tool_calls]
-    said.reasoning = [
+def _read_response(response: m.ModelResponse) -> NeutralMessage:
+    neutral, blocks = NeutralMessage("assistant"), list[Json]()
+    neutral.text = "\n".join(part.content for part in response.parts if isinstance(part, m.TextPart))
+    neutral.calls = [Call(call.tool_call_id, call.tool_name, call.args_as_json_str()) for call in response.tool_calls]
+    neutral.reasoning = [
         Reasoning(one.content, one.signature) for one in response.parts if isinstance(one, m.ThinkingPart)
     ]
     for part in response.parts:
@@ -77,8 +78,8 @@ def _read_response(response: m.ModelResponse) -> Said:
             blocks.append({"type": "native_result", "result": part.model_response_str()})
         elif isinstance(part, m.CompactionPart):
             blocks.append({"type": "compaction", "content": part.content, "encrypted_content": part.encrypted_content})
-    said.blocks = blocks
-    return said
+    neutral.blocks = blocks
+    return neutral
 
 
 def _edited_response(response: m.ModelResponse, edit: Edit) -> m.ModelResponse:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from worktop.wire import WIRES
 from worktop.wire.base import Json
 from worktop.wire.events import event_of, object_in
 from worktop.wire.replies.base import ReplyReader
@@ -11,7 +10,6 @@ _CACHE_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class AnthropicReply(ReplyReader):
-    wire = WIRES["anthropic"]
     no_tools = {"type": "none"}  # noqa: RUF012
 
     def begin(self) -> None:
@@ -83,6 +81,13 @@ class AnthropicReply(ReplyReader):
 
     def messages(self, body: Json) -> list[Json]:
         return [{"role": "assistant", "content": body["content"]}]
+
+    def answer(self) -> list[Json]:
+        blocks = [{name: value for name, value in one.items() if value is not None} for one in self.body["content"]]
+        return self.messages({"content": blocks})
+
+    def _text_in(self, data: Json) -> str:
+        return str(data["delta"].get("text", "")) if data["type"] == "content_block_delta" else ""
 
     def merged(self) -> Json:
         content = self._shown([*self.rounds, self.body])

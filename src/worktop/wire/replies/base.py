@@ -4,26 +4,29 @@ There is more than one round when the model calls a *hidden* tool, which the cli
 everything else of every round, as it arrives. An event that needs no change is relayed byte for byte.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from worktop.wire.base import Call, Json, Wire
+from worktop.wire.base import Call, Json
 from worktop.wire.events import Splitter, data_of, event_of
 from worktop.wire.overflow import overflow_in
+
+if TYPE_CHECKING:
+    from worktop.wire.format import Wire
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading a provider's JSON raises when it has an unexpected shape."""
 
 
-class ReplyReader(ABC):
-    wire: ClassVar[Wire]
+class ReplyReader:
+    """As it stands, it relays a reply without reading it. A format's own reader fills in the last methods."""
+
     output_field: ClassVar[str] = "output_tokens"
     no_tools: ClassVar[Any] = "none"
     """The `tool_choice` that forbids calls."""
 
-    def __init__(self, request: Json) -> None:
-        self.request = request
+    def __init__(self, wire: Wire, request: Json) -> None:
+        self.wire, self.request = wire, request
         self.rounds: list[Json] = []
         """The bodies of the rounds before this one."""
         self.hidden: Collection[str] = ()
@@ -46,9 +49,10 @@ class ReplyReader(ABC):
         """What the client is to see now. An empty chunk ends the round."""
         return b"".join(map(self._relayed, self._splitter.feed(chunk)))
 
-    def add(self, data: Json) -> None:
-        """`feed`, for an event that an SDK has parsed, when there is no client to relay it to."""
+    def add(self, data: Json) -> str:
+        """`feed`, for an event that an SDK has parsed, when there is no client to relay it to. Returns its text."""
         self._read(data)
+        return self._text_in(data)
 
     def close(self) -> bytes:
         """The events that end the stream. Where they depend on what comes next, `feed` holds them back."""
@@ -103,25 +107,32 @@ class ReplyReader(ABC):
     def _error_in(self, data: Json, event: bytes) -> bytes:
         return event
 
-    @abstractmethod
     def _read(self, data: Json) -> list[Json]:
         """Add an event to `body`, and return those to show for it: `data` itself if it needs no change."""
+        return [data]
 
-    @abstractmethod
-    def _has_output(self) -> bool: ...
+    def _text_in(self, data: Json) -> str:
+        return ""
+
+    def _has_output(self) -> bool:
+        return self._opened
 
     @property
-    @abstractmethod
     def cut_short(self) -> bool:
         """Whether this round ended on a limit or a filter."""
+        return False
 
-    @abstractmethod
     def messages(self, body: Json) -> list[Json]:
         """A round as it joins a history."""
+        return []
 
-    @abstractmethod
+    def answer(self) -> list[Json]:
+        """This round as the agent stores it. Raises one of `MALFORMED` if the body holds no reply."""
+        return self.messages(self.body)
+
     def merged(self) -> Json:
         """The body that the client sees."""
+        return self.body
 
     def failure(self, error: Json) -> bytes:
         """The event that ends a stream with an error."""

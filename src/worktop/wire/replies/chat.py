@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from worktop.wire import WIRES
-from worktop.wire.base import Json
+from worktop.wire import content
+from worktop.wire.base import Json, new_call_id
 from worktop.wire.events import event_of
 from worktop.wire.replies.base import ReplyReader
 from worktop.wire.tools import tool_name
@@ -16,7 +16,6 @@ BREAK = "\n\n"
 
 
 class ChatReply(ReplyReader):
-    wire = WIRES["openai-chat"]
     output_field = "completion_tokens"
 
     def begin(self) -> None:
@@ -139,6 +138,19 @@ class ChatReply(ReplyReader):
         if calls := message.get("tool_calls"):
             message["tool_calls"] = [{"type": "function"} | _without_index(call) for call in calls]
         return [{"role": "assistant", "content": None if calls else ""} | message]
+
+    def answer(self) -> list[Json]:
+        """Some servers leave out a call's id. A refusal is the reply's text."""
+        if not self.body["choices"]:
+            raise LookupError("choices")
+        (message,) = self.messages(self.body)
+        if calls := message.get("tool_calls"):
+            return [message | {"tool_calls": [call | {"id": call.get("id") or new_call_id()} for call in calls]}]
+        return [message | {"content": message["refusal"]} if message.get("refusal") else message]
+
+    def _text_in(self, data: Json) -> str:
+        delta = next((choice.get("delta") for choice in data.get("choices") or () if not choice.get("index")), None)
+        return content.read((delta or {}).get("content"), "content")[0]
 
     def merged(self) -> Json:
         message = {name: value for name, value in _message(self.body).items() if name != "tool_calls"}

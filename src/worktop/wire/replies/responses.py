@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from worktop.wire import WIRES
-from worktop.wire.base import Form, Json
+from worktop.wire.base import Form, Json, expect
 from worktop.wire.events import dumps, event_of
 from worktop.wire.replies.base import ReplyReader
 
@@ -12,7 +11,6 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class ResponsesReply(ReplyReader):
-    wire = WIRES["openai-responses"]
     _sequence = 0
     """The number of the next event that the client sees."""
 
@@ -85,6 +83,12 @@ class ResponsesReply(ReplyReader):
         if bare and self.request.get("store") is False:  # the provider could not look that reasoning up
             return [kept for item in items for kept in self.wire.apply(item, Form(no_reasoning=True))]
         return items
+
+    def answer(self) -> list[Json]:
+        return self.messages({"output": expect(self.body.get("output"), list, "output")})
+
+    def _text_in(self, data: Json) -> str:
+        return str(data["delta"]) if data["type"] == "response.output_text.delta" else ""
 
     def merged(self) -> Json:
         output = self._shown([*self.rounds, self.body])

@@ -19,6 +19,11 @@ def as_str(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
+def as_count(holder: object, key: str) -> int:
+    value = as_dict(holder).get(key)
+    return value if type(value) is int and value > 0 else 0
+
+
 def as_json(value: object, *, compact: bool = False) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":") if compact else None, default=str)
