@@ -19,11 +19,9 @@ def attachments_of(entry: Entry, result: int | None = None) -> list[Json]:
     """The images, files and audio of a message or of one of its results, as the provider spells them."""
     if not entry.view.attachments:
         return []
-    blocks = content.parts_of(entry.message.raw.get("content"))
-    results = [block for block in blocks if block.get("type") == "tool_result"] or [entry.message.raw]
-    chosen = [one for at, one in enumerate(results) if result in (None, at) and at not in entry.retracted]
-    beside = content.media(entry.message.raw) if result is None and results[0] is not entry.message.raw else []
-    return copy.deepcopy([*(part for one in chosen for part in content.media(one)), *beside])
+    message, places = entry.message, [*range(len(entry.view.results)), None]
+    chosen = [at for at in places if result in (None, at) and at not in entry.retracted]
+    return copy.deepcopy([part for at in chosen for part in message.wire.attachments(message.raw, at)])
 
 
 def attachment_notes(scene: Scene, pieces: Sequence[Piece], limit: int) -> list[Piece]:
@@ -46,13 +44,11 @@ def attachment_notes(scene: Scene, pieces: Sequence[Piece], limit: int) -> list[
 
 def message_of_text(wire: Wire, piece: Piece, entries: Sequence[Entry]) -> Json:
     """A text of ours as it is sent."""
-    message = wire.user_message(piece.text or "")
     if piece.refs and piece.refs[0].kind == "attachments":
         result = piece.refs[0].id.partition(".")[2]
         parts = attachments_of(entries[piece.quotes[0]], int(result) - 1 if result else None)
-        text_type = "input_text" if wire.api == "openai-responses" else "text"
-        message["content"] = [*content.parts_of(piece.text, text_type), *parts]
-    return message
+        return wire.user_message([*content.parts_of(piece.text, wire.text_type), *parts])
+    return wire.user_message(piece.text or "")
 
 
 def _opened(scene: Scene) -> Iterator[tuple[int, int | None]]:

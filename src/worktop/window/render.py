@@ -66,7 +66,7 @@ def assemble(
         if model_facts(request["model"]).cache_marker == "cache_control":
             add_markers(fitted, places, len(system))
         elif places and pieces[-1].layer == "instructions":
-            add_breakpoint(messages, places[0], "text" if wire.api == "openai-chat" else "input_text")
+            add_breakpoint(messages, places[0], wire.text_type)
     return fitted
 
 

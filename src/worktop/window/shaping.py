@@ -19,7 +19,6 @@ POINTER_TOKENS = 20
 HUGE = 1_000_000  # characters
 MOST_COMPACTION = 5  # times
 
-_NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _READS_A_FILE = re.compile(r"(?i)(?:read|view|open|get|show|load)_?\w*file|^(?:read|view|cat)$|editor")
 _JSON_FILE = re.compile(r"(?<!/)[\w-]\.(?:jsonl?|ipynb|geojson)\b")
 
@@ -120,8 +119,7 @@ class Shaper:
     def _id(self, entry: Entry, index: int, form: Form) -> str:
         given = call_id = entry.view.calls[index].id
         if self.scene.wire.strict_ids:
-            if self.scene.wire.api == "anthropic":
-                call_id = _NOT_IN_AN_ID.sub("_", given)
+            call_id = self.scene.wire.valid_id(given)
             while not call_id or call_id in self._ids:
                 call_id = f"{call_id[:40]}_{entry.number}_{index}" if call_id == given else f"{call_id}_"
             self._ids.add(call_id)
