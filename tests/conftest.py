@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support import APIS
+from worktop.wire import WIRES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,6 +27,14 @@ def no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("WORKTOP_", "OPENAI_", "ANTHROPIC_", "FORCE_COLOR")) and name not in NO_TELEMETRY:
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_lasting_formats():
+    known = dict(WIRES)
+    yield
+    WIRES.clear()
+    WIRES.update(known)
 
 
 @pytest.fixture(params=APIS)

@@ -78,10 +78,9 @@ class Model:
         prefix, _, self.name = str(name).partition(":")
         if prefix != "openai" and prefix not in WIRES:
             load_installed()
-        wire = CHAT if prefix == "openai" else WIRES.get(prefix)
-        if wire is None or not self.name:
-            known = ", ".join(f"{'openai' if one is CHAT else one.api}:NAME" for one in WIRES.values())
-            raise SettingsError(f"model: expected {known}, got {name!r}.")
+        known = {"openai": CHAT} | WIRES
+        if not (wire := known.get(prefix)) or not self.name:
+            raise SettingsError(f"model: expected {', '.join(f'{one}:NAME' for one in known)}, got {name!r}.")
         self.wire, self.api, self.window, self.price, self.options = wire, wire.api, window, price, options
         self._base_url, self._api_key, self._given = base_url, api_key, client
         self._clients: dict[asyncio.AbstractEventLoop, Any] = {}

@@ -10,6 +10,7 @@ from worktop.wire.base import NO_RESULT, Call, Form, Json, NeutralMessage, Resul
 from worktop.wire.countable import Countable, Larger, ToolUse
 from worktop.wire.format import Wire
 from worktop.wire.replies.base import MALFORMED
+from worktop.wire.tools import tool_parts
 
 
 def checked(kind: type[Wire]) -> Wire:
@@ -80,6 +81,14 @@ class _Checks(Wire):
         calls = [ToolUse(call.name, call.arguments) for call in view.calls]
         shown: list[Countable] = [view.text, *(result.text for result in view.results), *calls]
         return [Larger(list(super().countable_message(message)), shown)]
+
+    def countable_tools(self, tools: Sequence[Json]) -> Iterable[Countable]:
+        shown = [text for name, description, _ in map(tool_parts, tools) for text in (name, description)]
+        return [Larger(list(super().countable_tools(tools)), shown)]
+
+    def countable_options(self, request: Json) -> Iterable[Countable]:
+        prompt = self.system_text(request.get(self.system_field or ""))
+        return [Larger(list(super().countable_options(request)), [prompt])]
 
     def _require_pairs(self, method: str, views: list[View], calls: Sequence[Call], results: list[Result]) -> None:
         made = [(call.id, call.name, call.as_object()) for view in views for call in view.calls]

@@ -5,17 +5,22 @@ everything else of every round, as it arrives. An event that needs no change is 
 """
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
-from worktop.wire.base import Call, Json
+from worktop.wire.base import Call, Form, Json, View
 from worktop.wire.events import Splitter, data_of, event_of
 from worktop.wire.overflow import overflow_in
 
-if TYPE_CHECKING:
-    from worktop.wire.format import Wire
-
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading a provider's JSON raises when it has an unexpected shape."""
+
+
+class _Messages(Protocol):
+    """What a reader needs of its format."""
+
+    def view(self, message: Json) -> View: ...
+
+    def apply(self, message: Json, form: Form) -> list[Json]: ...
 
 
 class ReplyReader:
@@ -25,7 +30,7 @@ class ReplyReader:
     no_tools: ClassVar[Any] = "none"
     """The `tool_choice` that forbids calls."""
 
-    def __init__(self, wire: Wire, request: Json) -> None:
+    def __init__(self, wire: _Messages, request: Json) -> None:
         self.wire, self.request = wire, request
         self.rounds: list[Json] = []
         """The bodies of the rounds before this one."""
