@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -62,8 +61,7 @@ class Framer:
         """The budget, the tools to show, and the room that they leave."""
         settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
         model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
-        # Every message keeps this name, and one object is quicker to compare than a thousand equal ones.
-        counted_by = sys.intern(f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip())
+        counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
         system, tools = prefix.system_tokens(wire, counter, counted_by), prefix.tools_tokens(counter, counted_by)

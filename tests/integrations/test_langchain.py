@@ -22,7 +22,6 @@ from test_every_framework import TASK, check_loop, lookups, sent
 from support import APIS, CHAT, CLAUDE, RESPONSES, Provider, Reply, ToolCall, history, words
 from worktop import WorktopError
 from worktop.integrations.langchain import WorktopMiddleware, fit_messages, from_chat_model, from_retriever, ready_tools
-from worktop.integrations.langchain.messages import LangChainMessages
 
 THREAD = {"configurable": {"thread_id": "s1"}}
 
@@ -68,25 +67,19 @@ def test_a_broken_history_is_mended(api, engine, provider):
     assert "the second" in words(sent(provider)) and words(sent(provider)).count("No result was recorded") == 2
 
 
-def test_only_new_messages_are_read_and_an_edit_in_place_is_seen(engine, provider, monkeypatch):
+def test_an_edit_in_place_is_seen(engine, provider):
     model = chat_model(provider, CHAT)
     messages = [HumanMessage("Hello"), *(one for number in range(50) for one in exchange(number))]
     fit_messages(engine, model, messages, session="s1")
     messages = [*(message.model_copy(deep=True) for message in messages), HumanMessage([{"type": "text", "text": "A"}])]
-    read, seen = LangChainMessages.read, []
-    monkeypatch.setattr(LangChainMessages, "read", lambda self, one: seen.append(one) or read(self, one))
-
     fit_messages(engine, model, messages, session="s1")
-    assert seen == [messages[0], messages[-1]]  # the first one tells conversations apart
 
     messages[-1].content[0]["text"] = "B"
     fit_messages(engine, model, messages, session="s1")
     assert engine.session("s1").messages()[-1]["content"] == "B"
 
-    seen.clear()
     messages[3].content = "C"
     fit_messages(engine, model, messages[:-1], session="s1")
-    assert seen == [messages[0], messages[3]]
     assert [one["content"] for one in engine.session("s1").messages()[3:5]] == ["C", messages[4].content]
     assert len(engine.session("s1").messages()) == len(messages) - 1
 

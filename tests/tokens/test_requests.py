@@ -137,7 +137,7 @@ def test_audio_is_charged_by_the_second():
     assert cost(GPT, block) == pytest.approx(50, abs=1)
 
 
-def test_sealed_reasoning_counts_for_what_it_holds():
+def test_encrypted_reasoning_counts_for_what_it_holds():
     blob = encoded(noise(9_000))
     assert 1_500 < RESPONSES.message({"type": "reasoning", "encrypted_content": blob}) < GPT.text(blob) / 3
     assert 1_500 < cost(CLAUDE, {"type": "thinking", "thinking": "", "signature": blob}) < GPT.text(blob) / 3

@@ -130,11 +130,3 @@ def test_the_missing_extra_is_named(word_tokenizer, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(MissingExtra, match="tokenizers"):
         Counter("qwen-plus", "openai-chat", word_tokenizer)
-
-
-def test_a_long_text_is_counted_once(monkeypatch):
-    text = "A long text that no other test counts. " * 500
-    tokens = GPT.text(text)
-    assert GPT.text(text.replace("long", "l0n9")) > tokens  # of the same length
-    monkeypatch.setattr(vocabulary, "_encode", None)
-    assert GPT.text(text) == tokens

@@ -1,36 +1,26 @@
 """Between a framework's messages and the engine.
 
-Going in, each message is read and serialized in the model's wire format once, and after that only compared. Coming out,
-a message that the engine left alone is the framework's own object, and any other is that object with an `Edit`
-applied. So whatever a reading overlooks still reaches the model, since the
-framework writes the request that is sent.
+Going in, each message is read and serialized in the model's wire format. The engine counts, plans and logs that, but
+the framework writes the request that is sent. Coming out, a message that the engine left alone is the framework's own
+object, and any other is that object with an `Edit` applied. So whatever a reading overlooks still reaches the model.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
-from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.fitted import Fitted, origins_of
 from worktop.integrations.edits import Edit, SerializedMessage, edits_of
-from worktop.log.match import differences
 from worktop.selection import ready
 from worktop.tokens import model_facts
 from worktop.wire import WIRES, Json, tool_name
 from worktop.wire.base import NeutralMessage
 from worktop.wire.content import last_marker
-from worktop.wire.message import encode
-
-CACHE_BYTES = 32 * 2**20
 
 
 class MessageAdapter[M](Protocol):
     """How one framework's messages are read and edited."""
-
-    def fields(self, message: M) -> Any:
-        """All that `read` depends on. It is compared on every call, so it must be cheap."""
 
     def read(self, message: M) -> NeutralMessage: ...
 
@@ -72,53 +62,30 @@ class Window[M, T](NamedTuple):
     fitted: Fitted
 
 
-class _Known(NamedTuple):
-    fields: list[Any]
-    serialized: list[SerializedMessage]
-    size: int
+def fit[M, T](
+    engine: Engine,
+    scope: SessionScope,
+    request: Request[T],
+    adapter: MessageAdapter[M],
+    messages: Sequence[M],
+    **options: Any,
+) -> Window[M, T]:
+    wire = WIRES[request.api]
+    history = [SerializedMessage(neutral, wire.serialize(neutral)) for neutral in map(adapter.read, messages)]
+    if any(one.neutral.marked for one in history):
+        request = replace(request, own_markers=True)
+    items = [item for one in history for item in one.items]
+    fitted, tools = fit_serialized(engine, scope, request, items, **options)
+    if (origins := origins_of(fitted)) is None:
+        return Window(list(messages), tools, None, fitted)
 
-
-class Bridge[M]:
-    """Threads and engines can share one: what it remembers is checked against each history."""
-
-    def __init__(self, adapter: MessageAdapter[M]) -> None:
-        self._adapter = adapter
-        self._known = Cache[Hashable, _Known](CACHE_BYTES)
-
-    def fit[T](
-        self, engine: Engine, scope: SessionScope, request: Request[T], messages: Sequence[M], **options: Any
-    ) -> Window[M, T]:
-        serialized = self._serialized(scope, request.api, messages)
-        if any(one.neutral.marked for one in serialized):
-            request = replace(request, own_markers=True)
-        items = list(chain.from_iterable([one.items for one in serialized]))
-        fitted, tools = fit_serialized(engine, scope, request, items, **options)
-        if (origins := origins_of(fitted)) is None:
-            return Window(list(messages), tools, None, fitted)
-
-        wire = WIRES[request.api]
-        shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
-        for at, edit in edits_of(wire, serialized, wire.split(fitted.request)[1], origins):
-            if edit:
-                shown.append(self._adapter.edited(None if at is None else messages[at], edit))
-            elif at is not None:
-                shown.append(messages[at])
-        marker = last_marker(fitted.request.get(wire.system_field or ""))
-        return Window(shown, tools, marker, fitted)
-
-    def _serialized(self, scope: SessionScope, api: str, messages: Sequence[M]) -> list[SerializedMessage]:
-        fields = list(map(self._adapter.fields, messages))
-        # Agents that share a session, and conversations that have none, are told apart by how they open.
-        key = scope, api, hash(self._adapter.read(messages[0]).text) if messages else 0
-        known = self._known.get(key) or _Known([], [], 0)
-        kept, serialized = known.fields[: len(fields)], known.serialized[: len(fields)]
-        size = known.size - sum(one.size for one in known.serialized[len(fields) :])
-        for at in [*differences(kept, fields), *range(len(kept), len(fields))]:
-            new, place = _serialized(self._adapter.read(messages[at]), api), slice(at, at + 1)
-            size += new.size - sum(old.size for old in serialized[place])
-            kept[place], serialized[place] = [_snapshot(fields[at])], [new]
-        self._known.put(key, _Known(kept, serialized, size), size)
-        return serialized
+    shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
+    for at, edit in edits_of(wire, history, wire.split(fitted.request)[1], origins):
+        if edit:
+            shown.append(adapter.edited(None if at is None else messages[at], edit))
+        elif at is not None:
+            shown.append(messages[at])
+    return Window(shown, tools, last_marker(fitted.request.get(wire.system_field or "")), fitted)
 
 
 def fit_serialized[T](
@@ -151,11 +118,6 @@ def user_in(context: Any) -> str | None:
     return None if user is None else str(user)
 
 
-def _serialized(neutral: NeutralMessage, api: str) -> SerializedMessage:
-    items = _snapshot(WIRES[api].serialize(neutral))
-    return SerializedMessage(neutral, items, 2 * len(encode(items)) + 1000)
-
-
 def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
     wire = WIRES[request.api]
     body = {"model": request.model} | wire.request(request.system, items, [one for _, one in request.tools])
@@ -179,12 +141,3 @@ def _chosen[T](tools: Sequence[tuple[T, Json]], fitted: Fitted) -> list[T]:
     named = [(tool_name(definition), tool) for tool, definition in tools]
     kept = [(places.get(name, -1), tool) for name, tool in named if name is None or name in places]
     return [tool for _, tool in sorted(kept, key=lambda pair: pair[0])]
-
-
-def _snapshot(value: Any) -> Any:
-    """A copy of the containers, so that an edit made in place shows as a difference."""
-    if isinstance(value, dict):
-        return {key: _snapshot(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_snapshot(child) for child in value]
-    return tuple(map(_snapshot, value)) if isinstance(value, tuple) else value

@@ -16,7 +16,6 @@ class SerializedMessage(NamedTuple):
 
     neutral: NeutralMessage
     items: list[Json]
-    size: int
 
 
 class Edit(msgspec.Struct):

@@ -26,7 +26,8 @@ from worktop.window.budget import Calibration
 from worktop.window.history import Entry
 from worktop.window.scene import Piece, Summary
 from worktop.wire import WIRES, Form, Json, Message
-from worktop.wire.message import decode, encode
+from worktop.wire.events import loads
+from worktop.wire.message import encode
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
@@ -243,7 +244,7 @@ class Log:
 
 
 def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
-    raw = decode(stored.body)
+    raw = loads(stored.body)
     message = Message(WIRES[api], raw, stored.hash)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
 

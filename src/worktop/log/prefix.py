@@ -63,7 +63,6 @@ class PrefixCache:
 
     def __init__(self, capacity: int) -> None:
         self._blobs = Cache[bytes, Blob](capacity)
-        self._latest: dict[str, bytes] = {}
 
     def read(self, wire: Wire, request: Mapping[str, Any], system: list[Any], last: Frame | None) -> RequestPrefix:
         prompt = (request.get(wire.system_field) if wire.system_field else None) or None
@@ -98,12 +97,11 @@ class PrefixCache:
         return prefix._replace(tools=tools)
 
     def _blob(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Blob:
-        for key in (last, self._latest.get(name)):
-            if key and (blob := self._blobs.get(key)) and blob.value == value:
-                return blob
+        if last and (blob := self._blobs.get(last)) and blob.value == value:
+            return blob
         copy = plain_copy(value, name)
         check(copy)
-        key = self._latest[name] = identity(copy)
+        key = identity(copy)
         blob = self._blobs.get(key) or Blob(copy, key)
         blob.value = copy  # the latest spelling is the likeliest to come again
         self._blobs.put(key, blob, len(encode(copy)) + BLOB_OVERHEAD)

@@ -18,7 +18,8 @@ from worktop.log.log import RETRACTED, Log
 from worktop.log.records import RetractionRecord, RoundsRecord
 from worktop.stores import Key
 from worktop.wire import Form, Json, Message, View, Wire
-from worktop.wire.message import decode, encode
+from worktop.wire.events import loads
+from worktop.wire.message import encode
 
 REMEMBERED_PREFIXES = 4
 """Of each history, from its end. The next request shares one of them even if its cache markers have moved."""
@@ -56,7 +57,7 @@ class _StoredRounds:
     def catch_up(self, log: Log) -> Self:
         for record, last_number in log.records[self._records_read :]:
             if isinstance(record, RoundsRecord):
-                self.messages[record.reply] = decode(record.messages)
+                self.messages[record.reply] = loads(record.messages)
                 self.answered.pop(record.reply, None)
             elif isinstance(record, RetractionRecord) and (overtaken := self.messages.keys() - self.answered.keys()):
                 logged = (entry for entry in log.entries.values() if entry.number <= last_number)

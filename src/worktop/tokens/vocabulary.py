@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from worktop.cache import Cache
 from worktop.errors import MissingExtra, SettingsError, WorktopError
 
 Count = Callable[[str], int]
@@ -28,8 +27,6 @@ _PIECE = 4096
 _WORD_END = re.compile(r'[^\W_](?=[ \n\r\t,.:;"()，。、])')
 
 _loading = threading.Lock()
-_counted = Cache[tuple[Count, int, int], int](256)
-"""Of long texts, by length and hash. One is counted as a part of its message, and again when it is cut."""
 
 
 def o200k(text: str) -> int:
@@ -39,15 +36,10 @@ def o200k(text: str) -> int:
     return len(_encode(text))
 
 
-def _encode_first(text: str) -> list[int]:
-    """Stands in for the encoder until it is loaded, so that later calls pay for no check."""
-    global _encode
-    with _loading:
-        _encode = _load_o200k(_O200K_FILE)
-    return _encode(text)
-
-
-_encode: Callable[[str], list[int]] = _encode_first
+def _encode(text: str) -> list[int]:
+    with _loading:  # or threads that start together would each load it
+        encode = _load_o200k(_O200K_FILE)
+    return encode(text)
 
 
 @cache
@@ -73,8 +65,6 @@ def _load_o200k(path: str) -> Callable[[str], list[int]]:
 
 
 def _in_pieces(count: Count, text: str) -> int:
-    if known := _counted.get(key := (count, len(text), hash(text))):
-        return known
     total = start = 0
     while len(text) - start > _PIECE:
         limit = start + _PIECE
@@ -82,9 +72,7 @@ def _in_pieces(count: Count, text: str) -> int:
         end = word_end.end() if word_end else limit
         total += count(text[start:end]) + (word_end is None)  # a cut inside a word can shift the count by one
         start = end
-    total += count(text[start:])
-    _counted.put(key, total)
-    return total
+    return total + count(text[start:])
 
 
 def from_file(path: str | os.PathLike[str]) -> Count:

@@ -51,7 +51,7 @@ def object_in(body: bytes) -> Json | None:
 def loads(body: bytes) -> Any:
     try:
         return msgspec.json.decode(body)
-    except msgspec.DecodeError:
+    except ValueError:
         return json.loads(body)
 
 

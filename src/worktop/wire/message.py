@@ -78,14 +78,6 @@ def encode(value: Any) -> bytes:
     return _to_json(value).encode("utf-8", "surrogatepass")
 
 
-def decode(body: bytes) -> Any:
-    """The reverse of `encode`."""
-    try:
-        return msgspec.json.decode(body)
-    except ValueError:  # it is three times as fast, but refuses a lone surrogate and NaN
-        return json.loads(body.decode("utf-8", "surrogatepass"))
-
-
 def plain_copy(value: Any, path: str) -> Any:
     """As plain JSON values. It shares its strings with `value`, so that comparing the two later is quick."""
     try:

@@ -17,7 +17,7 @@ from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.langchain.messages import LangChainMessages, is_marked, marked
 from worktop.report import Report
 from worktop.selection import ready
@@ -27,8 +27,6 @@ from worktop.wire.registry import ANTHROPIC
 
 LIMIT_FIELDS = (*OUTPUT_LIMITS, "num_predict")
 
-_bridge = Bridge(LangChainMessages())
-_definitions = Cache[tuple[int, str], tuple[Any, Json]](4096)
 _waiting = Cache[tuple[str | None, ...], Fitted](1024)
 """The calls whose replies ask for a ready tool. Tools run in another node, and the graph's state is not ours."""
 
@@ -75,7 +73,7 @@ def fit_messages(
     inferred = graph_scope()
     scope = SessionScope(inferred.session if session is None else session, inferred.user if user is None else user)
     request = _request(engine, model, system, tools, schema)
-    window = _bridge.fit(engine, scope, request, given[len(system) :], **options)
+    window = bridge.fit(engine, scope, request, LangChainMessages(), given[len(system) :], **options)
     system[-1:] = [marked(message, window.system_marker) for message in system[-1:]]
     return FittedMessages(system + window.messages, window.tools, window.fitted)
 
@@ -153,13 +151,10 @@ def _api(model: Any, bound: Json, tools: Sequence[Any]) -> str:
 def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, dict) and tool.get("type") not in (None, "function", "object"):  # the provider's own
         return tool
-    if known := _definitions.get((id(tool), api)):
-        return known[1]
     function = convert_to_openai_tool(tool).get("function") or {"name": tool.name, "description": tool.description}
     definition = WIRES[api].tool(function["name"], function.get("description") or "", function.get("parameters", {}))
     if isinstance(tool, dict):
         return definition | {name: tool[name] for name in ("cache_control", "defer_loading") if name in tool}
-    _definitions.put((id(tool), api), (tool, definition))  # holding the tool keeps its id from being used again
     return definition
 
 

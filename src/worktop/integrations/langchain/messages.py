@@ -17,15 +17,10 @@ ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant"
 
 
 class LangChainMessages:
-    def fields(self, message: BaseMessage) -> Any:
-        return vars(message)
-
     def read(self, message: BaseMessage) -> NeutralMessage:
         blocks = blocks_of(message)
-        neutral = NeutralMessage(
-            _role(message), "\n".join(block.get("text") or "" for block in blocks if is_text(block))
-        )
-        neutral.marked = is_marked(message)
+        text = "\n".join(block.get("text") or "" for block in blocks if is_text(block))
+        neutral = NeutralMessage(_role(message), text, marked=is_marked(message))
         others = [block for block in blocks if not is_text(block)]
         if isinstance(message, AIMessage):
             neutral.calls = _calls(message)

@@ -20,9 +20,6 @@ def grouped(items: Sequence[Json]) -> list[Items]:
 
 
 class ChatItems:
-    def fields(self, items: Items) -> Items:
-        return items
-
     def read(self, items: Items) -> NeutralMessage:
         first = items[0]
         if not _is_reply(first):

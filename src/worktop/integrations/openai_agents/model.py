@@ -14,13 +14,12 @@ from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.openai_agents.chat import ChatItems, grouped
 from worktop.wire import WIRES, Json
 
 CHAT_MODELS = {"OpenAIChatCompletionsModel", "LitellmModel"}
 
-_bridge = Bridge(ChatItems())
 _CALL = signature(Model.get_response)
 
 
@@ -89,7 +88,7 @@ class FittingModel(Model):
         if not self._speaks_chat():  # the SDK's items are that format
             fitted, tools = bridge.fit_serialized(run.engine, run.scope, request, items)
             return fitted, call | {"input": fitted.request["input"], "tools": tools}
-        window = _bridge.fit(run.engine, run.scope, request, grouped(items))
+        window = bridge.fit(run.engine, run.scope, request, ChatItems(), grouped(items))
         items = [item for group in window.messages for item in group]
         return window.fitted, call | {"input": items, "tools": window.tools}
 

@@ -14,15 +14,13 @@ from pydantic_ai.settings import ModelSettings
 from worktop.engine import Engine
 from worktop.fitted import Fitted
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Bridge, Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.pydantic_ai.history import History
 from worktop.integrations.pydantic_ai.messages import PydanticMessages
 from worktop.wire import WIRES, Json
 
 APIS: dict[str, str] = {"AnthropicModel": "anthropic", "OpenAIResponsesModel": "openai-responses"}
 HELD_BY = {"previous_response_id": "openai_previous_response_id", "conversation": "openai_conversation_id"}
-
-_bridge = Bridge(PydanticMessages())
 
 
 @dataclass
@@ -74,7 +72,7 @@ class WorktopCapability(AbstractCapability[Any]):
 
 def _fit(engine: Engine, scope: SessionScope, context: ModelRequestContext) -> tuple[Fitted, ModelRequestContext]:
     history = History(context.messages)
-    window = _bridge.fit(engine, scope, _request(context, history.prompts), history.conversation)
+    window = bridge.fit(engine, scope, _request(context, history.prompts), PydanticMessages(), history.conversation)
     settings = context.model_settings
     if window.system_marker:
         settings = cast(ModelSettings, {**(settings or {}), "anthropic_cache_instructions": True})

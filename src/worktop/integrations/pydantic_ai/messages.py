@@ -13,9 +13,6 @@ from worktop.wire.content import data_url
 
 
 class PydanticMessages:
-    def fields(self, unit: Unit) -> Any:
-        return [vars(part) for part in unit.value.parts] if unit.request is None else vars(unit.value)
-
     def read(self, unit: Unit) -> NeutralMessage:
         value = unit.value
         if isinstance(value, m.ModelResponse):
