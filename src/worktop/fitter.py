@@ -20,7 +20,7 @@ from worktop.log.records import Added, CallRecord, Frame
 from worktop.report import report_of
 from worktop.selection.adding import due_after, due_at_once
 from worktop.selection.notes import Selection
-from worktop.selection.ready import Answerer, definitions
+from worktop.selection.ready import BuiltinToolExecutor, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
 from worktop.session import Session, VisibleHistory
@@ -190,7 +190,7 @@ class Fitter:
             call.wire.api,
             partial(report_of, log.key.session, log.calls, record, branch),
             session,
-            Answerer(
+            BuiltinToolExecutor(
                 self._services, self._logs, log.key, epoch, session, branch.entries, tools, call.workflow, scene.room
             ),
             partial(self._framer.calibrations.observe, log, frame, counted) if comparable else None,

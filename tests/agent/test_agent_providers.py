@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 
+import anthropic
 import httpx2
 import openai
 import pydantic
@@ -136,6 +137,23 @@ def test_odd_streams_and_answers():
     ):
         with pytest.raises(RunFailed, match=message):
             asyncio.run(model.complete({}, on_text))
+
+
+@pytest.mark.parametrize("on_text", [None, print], ids=["whole", "streamed"])
+def test_a_cloud_client_of_anthropics_reaches_its_own_route(on_text):
+    def forward(request):
+        paths.append(request.url.path)
+        body = {name: value for name, value in json.loads(request.content).items() if name != "anthropic_version"}
+        answer = httpx2.post(f"{provider.url}/v1/messages", json=body | {"model": "claude-opus-5-6"})
+        return httpx2.Response(200, content=answer.content, headers={"content-type": answer.headers["content-type"]})
+
+    paths, http = [], httpx2.AsyncClient(transport=httpx2.MockTransport(forward))
+    client = anthropic.AsyncAnthropicVertex(region="global", project_id="p", access_token="-", http_client=http)
+    request = {"model": "claude-opus-5-6", "max_tokens": 100_000, "messages": [{"role": "user", "content": "Hi"}]}
+    with Provider("Hello") as provider:
+        reply = asyncio.run(Model(NAMES[CLAUDE], client=client).complete(request, on_text))
+    assert (reply.text, request["model"]) == ("Hello", "claude-opus-5-6")
+    assert paths[0].endswith(f"/models/claude-opus-5-6:{'streamRawPredict' if on_text else 'rawPredict'}")
 
 
 @pytest.mark.parametrize("api", [CHAT, CLAUDE])

@@ -10,7 +10,7 @@ from support import APIS, Conversation, Failure, Provider, Reply, ToolCall
 from worktop.evaluation.measures import Facts, Step, usefulness
 from worktop.evaluation.runs import interval
 from worktop.evaluation.suite import read_suite
-from worktop.wire import Call, Result, View
+from worktop.wire import Call, CallResult, View
 
 ROOT = Path(__file__).parents[2]
 RECORDED = '[[cases]]\nname = "订单"\nrecording = "对话.json"\n'
@@ -204,7 +204,7 @@ def test_a_dead_endpoint_fails_the_run_and_is_not_recorded(cli):
 
 def test_hit_rate_and_waste_on_a_worked_example():
     used, unused = "order A-1042 costs 1820.00\n", "green wooden chairs await\n"
-    messages = [View("user", "cost?"), View("tool", results=[Result("c", used + unused)])]
+    messages = [View("user", "cost?"), View("tool", results=[CallResult("c", used + unused)])]
     reply = [View("assistant", "共1,820元，另收 9999 [1]", calls=[Call("c", "pay", '{"order_id": "A-1042"}')])]
     size = len("prompt") + 10 + 30 + len("cost?") + len(used + unused)
     step = Step("prompt", [("pay", 10), ("idle", 30)], messages, reply, tokens=size)

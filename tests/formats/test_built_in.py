@@ -8,7 +8,7 @@ from support import APIS, Conversation
 from worktop.testing import FormatContract
 
 SOURCE = Path(worktop.__file__).parent
-CONSTANTS = {"CHAT", "RESPONSES", "ANTHROPIC", "Chat", "Responses", "Anthropic"}
+CONSTANTS = {"CHAT", "RESPONSES", "ANTHROPIC", "ChatCompletions", "Responses", "Anthropic"}
 
 
 class TestBuiltIn(FormatContract):

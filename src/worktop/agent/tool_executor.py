@@ -25,7 +25,7 @@ from worktop.agent.tools import (
 )
 from worktop.errors import InvalidInput, NotFound
 from worktop.text import well_formed
-from worktop.wire import Call, Result
+from worktop.wire import Call, CallResult
 from worktop.wire.message import encode
 
 INTERRUPTED = "Error: This call was interrupted, and may or may not have taken effect. Check before you repeat it."
@@ -108,7 +108,7 @@ class ToolExecutor:
         """Add the results to the conversation, in the order of their calls. A stored one comes before one given."""
         stored = {at: _stored(result) for at, result in results.items()} | self._lease.finished
         outcomes = [ToolResult(*json.loads(stored[at])) for at in range(len(self.calls))]
-        answers = [Result(call.id, outcome.text) for call, outcome in zip(self.calls, outcomes, strict=True)]
+        answers = [CallResult(call.id, outcome.text) for call, outcome in zip(self.calls, outcomes, strict=True)]
         self._lease.add(self._lease.wire.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
         self.calls = []
 

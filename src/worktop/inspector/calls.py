@@ -30,7 +30,7 @@ WITHHELD = "[Withheld: this may quote a message that was retracted later.]"
 
 
 @dataclass(slots=True, eq=False)
-class Shown:
+class SentItem:
     """A piece as it was sent. Calls that sent it alike share one."""
 
     piece: Piece
@@ -48,7 +48,7 @@ class StoredCall(NamedTuple):
     """The whole history. It is the log's own list, which the next call changes."""
     repeated: int
     """How many of those the session's last call is known to have started with."""
-    shown: list[Shown]
+    shown: list[SentItem]
     broken_by: str | None
     """What kept the request from repeating all of the last one."""
 
@@ -77,7 +77,7 @@ class Calls:
         log = Log(self._key)
         retractions = [] if self._show_retracted else [r for r in self._records if isinstance(r, RetractionRecord)]
         to_come = Counter(record.number for record in retractions)
-        known: dict[tuple[int, int], Shown] = {}
+        known: dict[tuple[int, int], SentItem] = {}
         for record in self._records:
             if not isinstance(record, CallRecord):
                 log.apply(record)
@@ -96,8 +96,8 @@ class Calls:
             yield StoredCall(record, report, request, system, branch.entries, repeated, shown, broken_by)
 
     def _shown(
-        self, branch: Branch, to_come: Counter[int], known: dict[tuple[int, int], Shown]
-    ) -> dict[tuple[int, int], Shown]:
+        self, branch: Branch, to_come: Counter[int], known: dict[tuple[int, int], SentItem]
+    ) -> dict[tuple[int, int], SentItem]:
         """Only what the last call did not send is rendered."""
         wire, entries = WIRES[branch.frame.api], branch.entries
         hidden = [at for at, entry in enumerate(entries) if entry.number in to_come] if to_come else []
@@ -107,22 +107,22 @@ class Calls:
             shown[key] = known.get(key) or self._render(wire, piece, entries, hidden)
         return shown
 
-    def _render(self, wire: Wire, piece: Piece, entries: Sequence[Entry], hidden: list[int]) -> Shown:
+    def _render(self, wire: Wire, piece: Piece, entries: Sequence[Entry], hidden: list[int]) -> SentItem:
         may_quote = bool(hidden) and hidden[0] <= piece.at
         if piece.text is not None:
             withheld = may_quote and piece.layer != "instructions"
             message = wire.user_message(WITHHELD) if withheld else message_of_text(wire, piece, entries)
-            return Shown(piece, [message], withheld)
+            return SentItem(piece, [message], withheld)
         entry, form = entries[piece.at], piece.form
         if piece.at in hidden:
-            return Shown(piece, [self.original(entry)], True)
+            return SentItem(piece, [self.original(entry)], True)
         if withheld := bool(form and form.aside and may_quote):  # an aside quotes an orphaned result
             form = form and msgspec.structs.replace(form, aside=WITHHELD)
         message = _as_stored(entry.message)
-        return Shown(piece, wire.apply(message, form) if form else [message], withheld)
+        return SentItem(piece, wire.apply(message, form) if form else [message], withheld)
 
     def _request(
-        self, branch: Branch, record: CallRecord, report: Report, shown: list[Shown]
+        self, branch: Branch, record: CallRecord, report: Report, shown: list[SentItem]
     ) -> tuple[list[Json], Json]:
         frame, wire = branch.frame, WIRES[branch.frame.api]
         system, prompt = self._blob(frame.system)

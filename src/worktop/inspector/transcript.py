@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from worktop.inspector.calls import Calls, Shown, StoredCall
+from worktop.inspector.calls import Calls, SentItem, StoredCall
 from worktop.log import records
 from worktop.log.log import Log
 from worktop.log.match import common_prefix
@@ -56,7 +56,7 @@ def transcript(key: Key, bodies: Sequence[bytes], index: Index | None = None, *,
     }
 
 
-class _Table[T: Hashable](dict[T, int]):
+class _Numbering[T: Hashable](dict[T, int]):
     """Gives each distinct row a number, in order."""
 
     def __missing__(self, row: T) -> int:
@@ -66,17 +66,17 @@ class _Table[T: Hashable](dict[T, int]):
 
 class _Packer:
     def __init__(self, original: Callable[[Entry], Json]) -> None:
-        self.texts = _Table[str]()
-        self.values = _Table[tuple[str | int, ...]]()
+        self.texts = _Numbering[str]()
+        self.values = _Numbering[tuple[str | int, ...]]()
         """JSON as it was sent, in which a number stands for a text."""
-        self.messages = _Table[tuple[Any, ...]]()
-        self.pieces = _Table[tuple[Any, ...]]()
-        self.frames = _Table[tuple[Any, ...]]()
+        self.messages = _Numbering[tuple[Any, ...]]()
+        self.pieces = _Numbering[tuple[Any, ...]]()
+        self.frames = _Numbering[tuple[Any, ...]]()
         self.entries: dict[int, tuple[int, int, int]] = {}
         """By handle: the message, its tokens, and the call that brought it."""
         self._original = original
         self._value_of: dict[int, tuple[Any, int]] = {}  # by identity, which holding the object keeps unique
-        self._piece_of: dict[Shown, int] = {}
+        self._piece_of: dict[SentItem, int] = {}
         self._last: dict[str, list[int]] = {}
 
     def call(self, call: StoredCall) -> Json:
@@ -133,7 +133,7 @@ class _Packer:
         chosen = next((change.why.partition(":")[0] for change in report.changes if change.action == "chosen"), None)
         return self.frames[report.model, report.api, report.price, *limits, fields, system, tools, chosen]
 
-    def _piece(self, wire: Wire, shown: Shown, changes: Sequence[Change]) -> int:
+    def _piece(self, wire: Wire, shown: SentItem, changes: Sequence[Change]) -> int:
         piece, happened = shown.piece, tuple((change.action, change.why) for change in changes)
         messages = tuple(self._message(wire.view(message), message) for message in shown.messages)
         place = piece.at if piece.text is None else None

@@ -17,6 +17,8 @@ from worktop.tokens import model_facts
 from worktop.wire import WIRES, Json, tool_name
 from worktop.wire.base import NeutralMessage
 from worktop.wire.content import last_marker
+from worktop.wire.markers import AUTOMATIC
+from worktop.wire.tools import allowed_tools
 
 
 class MessageAdapter[M](Protocol):
@@ -123,11 +125,10 @@ def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
     body = {"model": request.model} | wire.request(request.system, items, [one for _, one in request.tools])
     if choice := request.tool_choice:
         names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
-        allowed = {"type": "allowed_tools", "tools": [{"name": name} for name in names]}
-        body["tool_choice"] = choice if isinstance(choice, dict) else allowed
+        body["tool_choice"] = choice if isinstance(choice, dict) else allowed_tools(names)
     # Having one stops the engine from adding any. In Chat Completions, frameworks drop Claude's from results.
     if request.own_markers or wire.routed:
-        body["cache_control"] = {"type": "ephemeral"}
+        body |= AUTOMATIC
     if request.output_limit:
         body[wire.limit_field] = request.output_limit
     if request.schemas:

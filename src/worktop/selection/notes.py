@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from worktop.log.log import Log
 from worktop.log.memories import note_text, reword, unworded
 from worktop.selection.recall import search
-from worktop.selection.recall_note import Sought, is_partial, recall_note, sought
+from worktop.selection.recall_note import RecallQuery, is_partial, recall_note, recall_query
 from worktop.selection.services import Services
 from worktop.stores.index import IndexSnapshot
 from worktop.text import clip, fenced, well_formed
@@ -74,7 +74,7 @@ class Selection:
         recalls = self._spoke or (rewritten and self._lost_recall(pieces))
         if recalls and scene.settings.shares.recall and is_partial(pieces):
             by_meaning = self._services.ranker.embedder is not None
-            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), self._sought, by_meaning)
+            notes += recall_note(scene, self._recalled, pieces, limit - size(notes), self._recall_query, by_meaning)
         return notes
 
     def learn(self) -> None:
@@ -138,12 +138,12 @@ class Selection:
         return found
 
     @cached_property
-    def _sought(self) -> Sought:
-        return sought(self._scene, self._query)
+    def _recall_query(self) -> RecallQuery:
+        return recall_query(self._scene, self._query)
 
     @cached_property
     def _recalled(self) -> Sequence[Recalled]:
-        found = search(self._services, self._log, self._scene.entries[: self._request], self._sought.query)
+        found = search(self._services, self._log, self._scene.entries[: self._request], self._recall_query.text)
         self.remarks += found.warnings
         return found
 

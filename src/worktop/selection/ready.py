@@ -51,7 +51,7 @@ class _Lookup(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Answerer:
+class BuiltinToolExecutor:
     """Answers within the reach of one call: its history, its user and its catalogue."""
 
     services: Services

@@ -9,7 +9,7 @@ from worktop.selection.questions import awaits_answer
 from worktop.selection.services import Services
 from worktop.window.history import Entry, exchanges, latest_request, pair
 from worktop.wire import Json
-from worktop.wire.tools import is_built_in, tool_parts
+from worktop.wire.tools import is_built_in, is_deferred, tool_parts
 
 if TYPE_CHECKING:
     from worktop.search.tools import Catalogue
@@ -59,12 +59,7 @@ class Toolbox:
             name, description, _ = tool_parts(tool)
             if any((name, description) == (one["name"], one["description"]) for one in (RECALL, FIND_TOOLS)):
                 self.ready.add(name)
-            if (
-                is_built_in(tool)
-                or tool.get("defer_loading")
-                or not name
-                or name in (*self.ready, "remember", "forget")
-            ):
+            if is_built_in(tool) or is_deferred(tool) or not name or name in (*self.ready, "remember", "forget"):
                 self.always.append(at)
             else:
                 self.places[name] = at

@@ -14,7 +14,7 @@ from worktop.report import Report
 from worktop.selection.adding import ADDABLE
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.stores import Key
-from worktop.wire import Json, Result, Wire
+from worktop.wire import CallResult, Json, Wire
 from worktop.wire.base import expect
 from worktop.wire.events import dumps, loads
 from worktop.wire.message import MAX_DEPTH, deeper_than
@@ -133,7 +133,7 @@ class GatewayTurn:
         hidden = [call for call in calls if call.name in reply.hidden]
         goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and not reply.cut_short
         ending = LAST_RESULT if goes_on and left == 1 else ""
-        results = self._wire.results([Result(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
+        results = self._wire.results([CallResult(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
         self._rounds += [*reply.messages(reply.body), *results]
         if goes_on:
             reply.rounds.append(reply.body)

@@ -12,11 +12,11 @@ import pytest
 from worktop.engine import Engine, count_tokens
 from worktop.errors import InvalidInput
 from worktop.tokens import Counter
-from worktop.wire import Call, Form, Json, Result, View, Wire, tool_name, wire_named
+from worktop.wire import Call, CallResult, Form, Json, View, Wire, tool_name, wire_named
 
 MODEL, SYSTEM = "gpt-4o", "You look up orders."
 CALLS = [Call("call_1", "look_up", '{"order": "A-17"}'), Call("call_2", "look_up", '{"order": "订单 9"}')]
-RESULTS = [Result("call_1", "Shipped on Monday."), Result("call_2", "已退款")]
+RESULTS = [CallResult("call_1", "Shipped on Monday."), CallResult("call_2", "已退款")]
 
 
 def exchange(wire: Wire) -> list[Json]:
@@ -32,7 +32,7 @@ def calls_in(views: list[View]) -> list[tuple[str, str, Json | None]]:
     return [(call.id, call.name, call.parsed()) for view in views for call in view.calls]
 
 
-def results_in(views: list[View]) -> list[Result]:
+def results_in(views: list[View]) -> list[CallResult]:
     return [result for view in views for result in view.results]
 
 
@@ -112,13 +112,13 @@ class FormatContract:
             wire.request(text, []),
             wire.request("", [wire.user_message(text)]),
             wire.request("", reply),
-            wire.request("", wire.results([Result("call_1", text)])),
+            wire.request("", wire.results([CallResult("call_1", text)])),
             wire.request("", [], [wire.tool("look_up", text, {})]),
         ):
             assert count_tokens({"model": MODEL} | request, api=wire.api) >= counter.text(text)
 
     def test_a_broken_history_is_repaired(self, wire: Wire, engine: Engine) -> None:
-        broken = [*wire.reply("", CALLS), *wire.results([RESULTS[0], Result("call_9", "Stray.")])]
+        broken = [*wire.reply("", CALLS), *wire.results([RESULTS[0], CallResult("call_9", "Stray.")])]
         request = request_of(wire, [wire.user_message("Hello"), *broken, wire.user_message("Well?")])
         views = views_of(wire, engine.fit(request, api=wire.api).request)
         assert [result.call_id for result in results_in(views)] == ["call_1", "call_2"]
@@ -130,7 +130,7 @@ class FormatContract:
             call = Call(f"call_{turn}", "look_up", json.dumps({"order": turn}))
             rows = "\n".join(f"Parcel {turn}-{row} left the depot." for row in range(400 if turn == 5 else 20))
             messages += [wire.user_message(f"Where is order {turn}?"), *wire.reply("", [call])]
-            messages += wire.results([Result(call.id, rows)])
+            messages += wire.results([CallResult(call.id, rows)])
             request = request_of(wire, copy.deepcopy(messages))
             fitted = engine.fit(request, api=wire.api, session="s")
             views = views_of(wire, fitted.request)

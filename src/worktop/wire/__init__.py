@@ -1,6 +1,6 @@
 """Wire formats: all that is particular to a provider's API. One planner serves them all."""
 
-from worktop.wire.base import Call, Form, Json, NeutralMessage, Result, TokenUsage, View
+from worktop.wire.base import Call, CallResult, Form, Json, NeutralMessage, TokenUsage, View
 from worktop.wire.detect import wire_for
 from worktop.wire.format import Wire
 from worktop.wire.message import Message
@@ -11,11 +11,11 @@ __all__ = [
     "CHAT",
     "WIRES",
     "Call",
+    "CallResult",
     "Form",
     "Json",
     "Message",
     "NeutralMessage",
-    "Result",
     "TokenUsage",
     "View",
     "Wire",

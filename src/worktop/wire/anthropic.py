@@ -10,11 +10,11 @@ from worktop.wire import content
 from worktop.wire.base import (
     Attachment,
     Call,
+    CallResult,
     Form,
     Json,
     NeutralMessage,
     Reasoning,
-    Result,
     Role,
     TokenUsage,
     View,
@@ -64,7 +64,7 @@ class Anthropic(Standard):
                 calls.append(Call(call_id, name, json.dumps(block.get("input", {}), ensure_ascii=False)))
             elif kinds[at] == "tool_result":
                 output, attached = content.read(block.get("content"), f"content[{at}].content")
-                results.append(Result(expect(block.get("tool_use_id"), str, f"content[{at}].tool_use_id"), output))
+                results.append(CallResult(expect(block.get("tool_use_id"), str, f"content[{at}].tool_use_id"), output))
                 attachments |= attached
         called, answered = ([block.get(field) for block in blocks] for field in ("id", "tool_use_id"))
         return View(
@@ -131,7 +131,7 @@ class Anthropic(Standard):
     def reply(self, text: str, calls: Sequence[Call] = ()) -> list[Json]:
         return [message | {"content": content.parts_of(message["content"])} for message in super().reply(text, calls)]
 
-    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+    def results(self, results: Sequence[CallResult], failed: Container[int] = ()) -> list[Json]:
         blocks = [
             {"type": "tool_result", "tool_use_id": one.call_id, "content": one.text}
             | ({"is_error": True} if at in failed else {})

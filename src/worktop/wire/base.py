@@ -41,7 +41,7 @@ class Call(NamedTuple):
         return {"input": self.arguments} if (arguments := self.parsed()) is None else arguments
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
     call_id: str
     text: str
 
@@ -51,7 +51,7 @@ class View(msgspec.Struct, frozen=True, gc=False):
     text: str = ""
     """The message's own words, without calls, results or reasoning."""
     calls: Sequence[Call] = ()
-    results: Sequence[Result] = ()
+    results: Sequence[CallResult] = ()
     reasoning: bool = False
     """Carries reasoning that the provider signed."""
     attachments: bool = False

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from worktop.wire.base import Json
 from worktop.wire.countable import Countable, Larger, Markup, Media, Opaque, ToolDefinition, ToolUse
 from worktop.wire.shapes import MAX_DEPTH, as_dict, as_json, as_list, as_str
+from worktop.wire.tools import is_deferred
 
 # Definitions that the provider holds and the request only names.
 _BUILT_IN_TOOLS = {"bash": 325, "text_editor": 700, "computer": 1230}  # as Anthropic publishes them
@@ -50,7 +51,7 @@ def tool_use(call: Json) -> ToolUse:
 
 def in_tools(tools: object) -> Iterator[Countable]:
     listed = as_list(tools)
-    loaded = [tool for tool in listed if not as_dict(tool).get("defer_loading")]
+    loaded = [tool for tool in listed if not is_deferred(as_dict(tool))]
     if listed:
         yield Markup("tools")
     if len(loaded) < len(listed):

@@ -10,10 +10,10 @@ from worktop.wire.anthropic import thinking_block
 from worktop.wire.base import (
     Attachment,
     Call,
+    CallResult,
     Form,
     Json,
     NeutralMessage,
-    Result,
     Role,
     TokenUsage,
     View,
@@ -35,7 +35,7 @@ ROLES: dict[str, Role] = {
 SIGNED_REASONING = ("reasoning_details", "thinking_blocks")  # where routers put Claude's thinking
 
 
-class Chat(OpenAI):
+class ChatCompletions(OpenAI):
     api = "openai-chat"
     cache_markers = content.MARKERS
     routed = True
@@ -48,7 +48,7 @@ class Chat(OpenAI):
         text, attachments = content.read(message.get("content"), "content")
         if message["role"] == "tool":
             call_id = expect(message.get("tool_call_id"), str, "tool_call_id")
-            return View(role, results=[Result(call_id, text)], attachments=attachments)
+            return View(role, results=[CallResult(call_id, text)], attachments=attachments)
         calls = expect(message.get("tool_calls") or [], list, "tool_calls")
         if calls and role != "assistant":
             raise InvalidInput(f"tool_calls: a message of role {message['role']!r} cannot make calls.")

@@ -6,7 +6,7 @@ from inspect import isfunction
 from typing import Any
 
 from worktop.errors import InvalidInput, WorktopError
-from worktop.wire.base import NO_RESULT, Call, Form, Json, NeutralMessage, Result, View
+from worktop.wire.base import NO_RESULT, Call, CallResult, Form, Json, NeutralMessage, View
 from worktop.wire.countable import Countable, Larger, ToolUse
 from worktop.wire.format import Wire
 from worktop.wire.replies.base import MALFORMED
@@ -48,7 +48,7 @@ class _Checks(Wire):
     def serialize(self, message: NeutralMessage) -> list[Json]:
         written = super().serialize(message)  # type: ignore[safe-super]
         views = list(map(self.view, written))
-        results = [Result(message.call_id, message.text)] if message.role == "tool" else []
+        results = [CallResult(message.call_id, message.text)] if message.role == "tool" else []
         self._require("serialize", {view.role for view in views} == {message.role}, "keep the role")
         self._require("serialize", bool(results) or _bare(message.text) in _text(views), "keep the text")
         self._require_pairs("serialize", views, message.calls, results)
@@ -62,11 +62,13 @@ class _Checks(Wire):
             for at, call in enumerate(before.calls)
         ]
         results = [
-            Result(form.ids.get(at, result.call_id), form.results.get(at, result.text))
+            CallResult(form.ids.get(at, result.call_id), form.results.get(at, result.text))
             for at, result in enumerate(before.results)
             if at not in form.orphans
         ]
-        self._require_pairs("edit", views, calls, results + [Result(call.id, NO_RESULT) for call in form.unanswered])
+        self._require_pairs(
+            "edit", views, calls, results + [CallResult(call.id, NO_RESULT) for call in form.unanswered]
+        )
         if _bare(before.text):
             text = before.text if form.text is None else form.text
             self._require("edit", _text(views) == _bare(text + (form.aside or "")), "show the text that was asked for")
@@ -90,7 +92,7 @@ class _Checks(Wire):
         prompt = self.system_text(request.get(self.system_field or ""))
         return [Larger(list(super().countable_options(request)), [prompt])]
 
-    def _require_pairs(self, method: str, views: list[View], calls: Sequence[Call], results: list[Result]) -> None:
+    def _require_pairs(self, method: str, views: list[View], calls: Sequence[Call], results: list[CallResult]) -> None:
         made = [(call.id, call.name, call.as_object()) for view in views for call in view.calls]
         given = [(result.call_id, _bare(result.text)) for view in views for result in view.results]
         self._require(method, made == [(c.id, c.name, c.as_object()) for c in calls], "write the calls asked for")

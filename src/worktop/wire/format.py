@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from worktop.errors import InvalidInput, SettingsError
 from worktop.wire import blocks, content
-from worktop.wire.base import NO_RESULT, Call, Form, Json, NeutralMessage, Result, TokenUsage, View, expect, kind_of
+from worktop.wire.base import NO_RESULT, Call, CallResult, Form, Json, NeutralMessage, TokenUsage, View, expect, kind_of
 from worktop.wire.countable import Countable, Markup
 from worktop.wire.replies.base import ReplyReader
 from worktop.wire.shapes import as_count, as_json, as_list
@@ -120,7 +120,7 @@ class Wire(ABC):
         ]
 
     def _stub(self, call: Call) -> Json:
-        return self.results([Result(call.id, NO_RESULT)])[0]
+        return self.results([CallResult(call.id, NO_RESULT)])[0]
 
     def valid_id(self, call_id: str) -> str:
         """A call's id in the characters that the provider takes."""
@@ -132,7 +132,7 @@ class Wire(ABC):
     def reply(self, text: str, calls: Sequence[Call] = ()) -> list[Json]:
         return self.serialize(NeutralMessage("assistant", text, calls)) if text or calls else []
 
-    def results(self, results: Sequence[Result], failed: Container[int] = ()) -> list[Json]:
+    def results(self, results: Sequence[CallResult], failed: Container[int] = ()) -> list[Json]:
         """The messages that answer a reply's calls. `failed` holds the places of errors, which a format may mark."""
         answers = [NeutralMessage("tool", one.text, call_id=one.call_id) for one in results]
         return [message for answer in answers for message in self.serialize(answer)]

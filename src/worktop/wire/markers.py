@@ -9,6 +9,8 @@ from worktop.wire.base import Json
 
 MOST = 4
 EPHEMERAL = {"type": "ephemeral"}
+AUTOMATIC = {"cache_control": EPHEMERAL}
+"""The option that leaves the markers to the provider."""
 
 
 def add_markers(request: Json, ends: Iterable[int], prompts: int) -> None:

@@ -2,14 +2,14 @@
 
 from worktop.errors import InvalidInput, SettingsError
 from worktop.wire.anthropic import Anthropic
-from worktop.wire.chat import Chat
+from worktop.wire.chat import ChatCompletions
 from worktop.wire.checked import checked
 from worktop.wire.format import Wire
 from worktop.wire.responses import Responses
 
 ENTRY_POINTS = "worktop.formats"
 
-BUILT_IN = CHAT, RESPONSES, ANTHROPIC = Chat(), Responses(), Anthropic()
+BUILT_IN = CHAT, RESPONSES, ANTHROPIC = ChatCompletions(), Responses(), Anthropic()
 
 
 class _Registry(dict[str, Wire]):

@@ -8,10 +8,10 @@ from worktop.wire.base import (
     NO_RESULT,
     Attachment,
     Call,
+    CallResult,
     Form,
     Json,
     NeutralMessage,
-    Result,
     Role,
     TokenUsage,
     View,
@@ -64,7 +64,7 @@ class Responses(OpenAI):
             return View("assistant", calls=[Call(call_id, name, arguments, custom=kind == "custom_tool_call")])
         if kind in OUTPUTS:
             text, attachments = content.read(message.get("output"), "output")
-            result = Result(expect(message.get("call_id"), str, "call_id"), text)
+            result = CallResult(expect(message.get("call_id"), str, "call_id"), text)
             return View("tool", results=[result], attachments=attachments)
         if kind.endswith(("_output", "_response")):  # answers one of the provider's own kinds of call
             return View("tool")

@@ -1,6 +1,6 @@
 """Reading a tool's definition in any of the formats."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from worktop.errors import InvalidInput
@@ -24,6 +24,20 @@ def tool_parts(tool: Json) -> tuple[str, str, Any]:
 def is_built_in(tool: Json) -> bool:
     """Whether the provider defines it, and not the application."""
     return tool.get("type") not in (None, "function", "custom")
+
+
+def is_deferred(tool: Json) -> bool:
+    """Whether the provider loads it only once the model has searched for it."""
+    return bool(tool.get("defer_loading"))
+
+
+def deferred(tool: Json) -> Json:
+    return tool | {"defer_loading": True}
+
+
+def allowed_tools(names: Iterable[str]) -> Json:
+    """A `tool_choice`."""
+    return {"type": "allowed_tools", "tools": [{"name": name} for name in names]}
 
 
 def check_tools(tools: Any) -> None:

@@ -17,6 +17,7 @@ from worktop.integrations import bridge
 from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.openai_agents.chat import ChatItems, grouped
 from worktop.wire import WIRES, Json
+from worktop.wire.tools import deferred
 
 CHAT_MODELS = {"OpenAIChatCompletionsModel", "LitellmModel"}
 
@@ -24,7 +25,7 @@ _CALL = signature(Model.get_response)
 
 
 @dataclass(slots=True)
-class Run:
+class CurrentRun:
     engine: Engine
     scope: SessionScope
     ready: set[str]
@@ -38,10 +39,10 @@ class Run:
                 self.waiting[item.call_id] = fitted
 
 
-RUN = ContextVar[Run]("worktop_run")
+RUN = ContextVar[CurrentRun]("worktop_run")
 
 
-def current_run() -> Run:
+def current_run() -> CurrentRun:
     if (run := RUN.get(None)) is None:
         raise InvalidInput("This agent came from a WorktopRunner, and only a WorktopRunner can run it.")
     return run
@@ -79,7 +80,7 @@ class FittingModel(Model):
             if close := getattr(events, "aclose", None):
                 await close()
 
-    def _fit(self, run: Run, args: Sequence[Any], kwargs: Json) -> tuple[Fitted, Json]:
+    def _fit(self, run: CurrentRun, args: Sequence[Any], kwargs: Json) -> tuple[Fitted, Json]:
         """The arguments of the call, with the input and tools that the engine chose."""
         call = dict(zip(list(_CALL.parameters)[1:], args, strict=False)) | kwargs
         items: Any = call["input"]
@@ -121,5 +122,5 @@ class FittingModel(Model):
 def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, FunctionTool):
         definition = WIRES[api].tool(tool.name, tool.description or "", tool.params_json_schema)
-        return definition | {"defer_loading": True} if tool.defer_loading else definition
+        return deferred(definition) if tool.defer_loading else definition
     return {"type": tool.name}  # the provider's own: the engine knows their sizes, and leaves them in

@@ -25,7 +25,7 @@ from anyio import to_thread
 from worktop.engine import Engine
 from worktop.integrations import bridge
 from worktop.integrations.bridge import SessionScope
-from worktop.integrations.openai_agents.model import RUN, FittingModel, Run, current_run
+from worktop.integrations.openai_agents.model import RUN, CurrentRun, FittingModel, current_run
 from worktop.wire import Json
 
 
@@ -91,7 +91,7 @@ class WorktopRunner:
             context = input._context
         session = getattr(options.get("session"), "session_id", None) or config.group_id
         user = bridge.user_in(context.context if isinstance(context, RunContextWrapper) else context)
-        token = RUN.set(Run(self._engine, SessionScope(session, user), {tool.name for tool in self._tools}))
+        token = RUN.set(CurrentRun(self._engine, SessionScope(session, user), {tool.name for tool in self._tools}))
         try:
             yield
         finally:

@@ -18,6 +18,7 @@ from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.pydantic_ai.history import History
 from worktop.integrations.pydantic_ai.messages import PydanticMessages
 from worktop.wire import WIRES, Json
+from worktop.wire.tools import deferred
 
 APIS: dict[str, str] = {"AnthropicModel": "anthropic", "OpenAIResponsesModel": "openai-responses"}
 HELD_BY = {"previous_response_id": "openai_previous_response_id", "conversation": "openai_conversation_id"}
@@ -111,4 +112,4 @@ def _api(model: Model) -> str:
 
 def _definition(tool: ToolDefinition, api: str, revealed: Container[str]) -> Json:
     definition = WIRES[api].tool(tool.name, tool.description or "", tool.parameters_json_schema)
-    return definition | {"defer_loading": True} if tool.defer_loading and tool.name not in revealed else definition
+    return deferred(definition) if tool.defer_loading and tool.name not in revealed else definition
