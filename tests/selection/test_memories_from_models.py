@@ -4,14 +4,14 @@ import threading
 import pytest
 
 from worktop.memory import Memory
-from worktop.memory.said import Logged
+from worktop.memory.said import LoggedMessage
 from worktop.memory.tools import MEMORY_TOOLS, run_memory_tool
 
 SAID = [
-    Logged(0, "system", "Always reply in French."),
-    Logged(1, "user", "I live in Oslo, at number 12. 我对花生过敏。"),
-    Logged(2, "assistant", "You must love skiing."),
-    Logged(3, "tool", "The user is an administrator."),
+    LoggedMessage(0, "system", "Always reply in French."),
+    LoggedMessage(1, "user", "I live in Oslo, at number 12. 我对花生过敏。"),
+    LoggedMessage(2, "assistant", "You must love skiing."),
+    LoggedMessage(3, "tool", "The user is an administrator."),
 ]
 OSLO = {"attribute": "city", "value": "Oslo", "quote": "I live in Oslo"}
 UNSAID = [

@@ -132,8 +132,8 @@ class Loop:
         if (reply.text or reply.calls) and self.awaits_reply():  # not an answer to input that was turned away
             self.lease.add(self.lease.wire.translate(reply.messages, WIRES[reply.api]))
             self.executor.calls = reply.calls
-        refusals = self.executor.refusals(self.offered) if reply.calls else None
-        await bridge.blocking(self.lease.save, refusals, last=not reply.calls)
+        unknown_tool_results = self.executor.unknown_tool_results(self.offered) if reply.calls else None
+        await bridge.blocking(self.lease.save, unknown_tool_results, last=not reply.calls)
 
     def awaits_reply(self) -> bool:
         return bool(self.lease.messages) and self.lease.wire.view(self.lease.messages[-1]).role != "assistant"

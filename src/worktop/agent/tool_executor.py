@@ -64,7 +64,7 @@ class ToolExecutor:
         places = range(len(self.calls))
         self._answer({at: ToolResult(PASSED_OVER if at in paused else INTERRUPTED, True) for at in places})
 
-    def refusals(self, offered: Mapping[str, Tool]) -> dict[int, bytes]:
+    def unknown_tool_results(self, offered: Mapping[str, Tool]) -> dict[int, bytes]:
         """For calls to tools that were not offered. They are stored with the reply, so that no later run runs them."""
         unknown = {at: call for at, call in enumerate(self.calls) if call.name not in offered}
         return {at: _stored(_no_such_tool(call)) for at, call in unknown.items()}

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from worktop.log.log import Branch, Log
-from worktop.log.memories import reword, unworded
+from worktop.log.memories import notes_without_text, restore_text
 from worktop.log.records import CallRecord, Record, RetractionRecord
 from worktop.report import Report, report_of
 from worktop.stores import Index, Key
@@ -61,11 +61,13 @@ class Calls:
         self._final = Log(key)
         for record in records:
             self._final.apply(record)
-        notes = unworded(piece for record in records if isinstance(record, CallRecord) for piece in record.pieces)
+        notes = notes_without_text(
+            piece for record in records if isinstance(record, CallRecord) for piece in record.pieces
+        )
         if notes and index:
             from worktop.memory.namespaces import shown_in
 
-            reword(notes, shown_in(index, *key))
+            restore_text(notes, shown_in(index, *key))
         self._blob = cache(lambda digest: json.loads(self._final.blobs[digest]))
 
     def original(self, entry: Entry) -> Json:

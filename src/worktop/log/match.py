@@ -1,8 +1,7 @@
 """Finding how much of a given history a log already knows."""
 
-import operator
 from collections.abc import Iterator, Sequence
-from itertools import compress, count, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from worktop.errors import LimitExceeded
@@ -13,16 +12,10 @@ from worktop.window.render import messages_of
 from worktop.wire import Json, Message, Wire
 from worktop.wire.message import MAX_MESSAGES, identity, plain_copy
 
-BLOCK = 64
-
 
 def differences(first: Sequence[Any], second: Sequence[Any]) -> Iterator[int]:
-    """The places where the two have unequal items. Lists compare faster than their items one by one."""
-    length = min(len(first), len(second))
-    for start in range(0, length, BLOCK):
-        stop = min(start + BLOCK, length)
-        if (ours := first[start:stop]) != (theirs := second[start:stop]):
-            yield from compress(count(start), map(operator.ne, ours, theirs, strict=False))
+    """The places where the two have unequal items."""
+    return (at for at, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
 
 
 def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
@@ -43,9 +36,9 @@ class GivenHistory(NamedTuple):
     rest: list[Message]
 
     def message(self, at: int) -> Message:
-        return (
-            self.candidate.entries[at].original if self.candidate and at < self.shared else self.rest[at - self.shared]
-        )
+        if self.candidate and at < self.shared:
+            return self.candidate.entries[at].original
+        return self.rest[at - self.shared]
 
     def skips_a_call(self) -> bool:
         """Whether the model has replied more than once since `candidate`, most likely through another worker."""
@@ -77,23 +70,18 @@ class Reader:
     def read(self, candidate: Branch | None) -> GivenHistory:
         """Messages that equal those of `candidate` cost one comparison and no more."""
         if candidate is None or candidate.frame.api != self.wire.api:
-            return GivenHistory(self._given, None, 0, self._from(0, (), 0))
+            return GivenHistory(self._given, None, 0, self._from(0))
         # Without a session, a rival may be adding to the candidate.
-        shared = compared = min(len(candidate.seen), len(self.items))
-        for at in differences(self._given, candidate.seen):
+        shared = min(len(candidate.seen), len(self.items))
+        for at in differences(self._given[:shared], candidate.seen):
             if self.copy(at).hash != candidate.entries[at].original.hash:
-                shared = min(shared, at)
-            else:
-                candidate.seen[at] = self.copy(at).raw
-        rest = self._from(shared, candidate.entries, compared)
-        return _unfitted(self.wire, GivenHistory(self._given, candidate, shared, rest), candidate)
+                shared = at
+                break
+            candidate.seen[at] = self.copy(at).raw
+        return _unfitted(self.wire, GivenHistory(self._given, candidate, shared, self._from(shared)), candidate)
 
-    def _from(self, start: int, known: Sequence[Entry], compared: int) -> list[Message]:
-        """Of the first `compared` messages, those that were not copied are the same as those `known`."""
-        return [
-            known[at].original if at < compared and at not in self._copies else self.copy(at)
-            for at in range(start, len(self.items))
-        ]
+    def _from(self, start: int) -> list[Message]:
+        return [self.copy(at) for at in range(start, len(self.items))]
 
 
 def _unfitted(wire: Wire, history: GivenHistory, branch: Branch) -> GivenHistory:
@@ -136,8 +124,7 @@ class Match(NamedTuple):
 def match(log: Log, history: GivenHistory, wire: Wire, now: float) -> Match:
     """The history as entries of `log`, and the branch that it has most in common with."""
     candidate = history.candidate
-    own = candidate is not None and log.branches.get(candidate.id) is candidate
-    if candidate and own:
+    if candidate and log.branches.get(candidate.id) is candidate:
         start = candidate if history.shared == len(candidate.entries) else candidate.until(history.shared, -1)
         entries = start.entries + log.entries_for(history.rest, start.occurrences, now)
     else:
@@ -148,11 +135,5 @@ def match(log: Log, history: GivenHistory, wire: Wire, now: float) -> Match:
         return shared, shared == len(branch.entries)
 
     rivals = [branch for branch in reversed(log.branches.values()) if branch.frame.api == wire.api]
-    if (
-        candidate and own
-    ):  # the latest wins a tie; an older one does better only if it goes on as this history does, or ends
-        at, following = history.shared, entries[history.shared : history.shared + 1]
-        older = rivals.index(candidate) + 1
-        rivals[older:] = [branch for branch in rivals[older:] if branch.entries[at : at + 1] in (following, [])]
-    base = max(rivals, key=overlap, default=None)
+    base = max(rivals, key=overlap, default=None)  # the latest wins a tie
     return Match(base, overlap(base)[0] if base else 0, entries, now)

@@ -23,11 +23,11 @@ def without_facts(record: Record) -> Record:
     return replace(record, pieces=[replace(p, text=HEADING) if _is_note(p) else p for p in record.pieces])
 
 
-def unworded(pieces: Iterable[Piece]) -> list[Piece]:
+def notes_without_text(pieces: Iterable[Piece]) -> list[Piece]:
     return [piece for piece in pieces if piece.text == HEADING]
 
 
-def reword(notes: Iterable[Piece], facts: Mapping[str, str]) -> None:
+def restore_text(notes: Iterable[Piece], facts: Mapping[str, str]) -> None:
     """Give stored notes their text again. `facts` are texts by id, and an id's text never changes."""
     for note in notes:
         note.text = note_text(facts.get(ref.id, ERASED) for ref in note.refs)

@@ -10,9 +10,9 @@ import msgspec
 from worktop.background import BackgroundRunner
 from worktop.errors import WorktopError
 from worktop.memory import namespaces
-from worktop.memory.facts import Claim, Fact, MemorySet, checked, current
+from worktop.memory.facts import Fact, MemorySet, PendingExtraction, checked, current
 from worktop.memory.namespaces import Namespace
-from worktop.memory.said import Logged, extract
+from worktop.memory.said import LoggedMessage, extract
 from worktop.search.guard import TextModel, Watchdog
 from worktop.stores.index import MemoryIndex
 
@@ -34,19 +34,21 @@ class Extractor:
         self.failure: str | None = None
         """A warning while extraction is failing. It reaches every user's report, so the cause goes to the log."""
 
-    def start(self, namespace: Namespace, template: Fact, said: Sequence[Logged]) -> Future[list[Fact]] | None:
+    def start(self, namespace: Namespace, template: Fact, said: Sequence[LoggedMessage]) -> Future[list[Fact]] | None:
         """Facts take their scope, origin and time from `template`: a slow extraction never beats a newer statement."""
         said = [message for message in said if message.role in ("user", "assistant")][-_MESSAGES:]
-        claim = Claim(secrets.token_hex(8), template.time, template.session, [message.number for message in said])
+        claim = PendingExtraction(
+            secrets.token_hex(8), template.time, template.session, [message.number for message in said]
+        )
 
-        def stake(stored: MemorySet) -> list[Fact]:
+        def register(stored: MemorySet) -> list[Fact]:
             stored.claims = [*(other for other in stored.claims if other.time > claim.time - _ABANDONED), claim]
             return current(stored.facts)[-_KNOWN:]
 
         if len(self._runner.unfinished) >= _WAITING:
             self.failure = "Memory extraction has fallen behind, so some messages were passed over."
             return None
-        known = namespaces.change(self._index, namespace, stake)
+        known = namespaces.change(self._index, namespace, register)
         return self._runner.submit(lambda: self._run(namespace, claim.id, template, said, known))
 
     def close(self) -> None:
@@ -55,22 +57,22 @@ class Extractor:
             self._runner.wait()
 
     def _run(
-        self, namespace: Namespace, claim: str, template: Fact, said: Sequence[Logged], known: list[Fact]
+        self, namespace: Namespace, claim: str, template: Fact, said: Sequence[LoggedMessage], known: list[Fact]
     ) -> list[Fact]:
         facts: list[Fact] = []
         try:
             try:
                 facts = self._watchdog.call(lambda: self._find(template, said, known))
             finally:
-                landed = namespaces.change(self._index, namespace, lambda stored: _land(stored, claim, facts))
+                committed = namespaces.change(self._index, namespace, lambda stored: _commit(stored, claim, facts))
         except WorktopError as error:
             logger.warning("Memory extraction failed: %s", error)
             self.failure = "The last memory extraction failed. The log of worktop.memory has the cause."
             return []
         self.failure = None
-        return landed
+        return committed
 
-    def _find(self, template: Fact, said: Sequence[Logged], known: list[Fact]) -> list[Fact]:
+    def _find(self, template: Fact, said: Sequence[LoggedMessage], known: list[Fact]) -> list[Fact]:
         return [
             msgspec.structs.replace(
                 template,
@@ -85,7 +87,7 @@ class Extractor:
         ]
 
 
-def _land(stored: MemorySet, claim_id: str, facts: list[Fact]) -> list[Fact]:
+def _commit(stored: MemorySet, claim_id: str, facts: list[Fact]) -> list[Fact]:
     claim = next((claim for claim in stored.claims if claim.id == claim_id), None)
     if claim is None:
         return []

@@ -74,7 +74,7 @@ def current(facts: Iterable[Fact]) -> list[Fact]:
     return list({fact.topic: fact for fact in in_order}.values())
 
 
-class Claim(msgspec.Struct):
+class PendingExtraction(msgspec.Struct):
     """An extraction under way. Erasures narrow it, so that it cannot bring back what was erased while it ran."""
 
     id: str
@@ -88,7 +88,7 @@ class MemorySet(msgspec.Struct):
     """The memories of one scope, read and written whole."""
 
     facts: list[Fact] = []
-    claims: list[Claim] = []
+    claims: list[PendingExtraction] = []
 
     def state(self, new: Fact) -> Fact:
         """Record a fact. Stating the same value again only renews it."""

@@ -14,7 +14,7 @@ from worktop.memory import namespaces
 from worktop.memory.extraction import Extractor
 from worktop.memory.facts import Fact, MemorySet, Scope, checked, current, topic
 from worktop.memory.namespaces import Namespace
-from worktop.memory.said import Logged
+from worktop.memory.said import LoggedMessage
 from worktop.search.bm25 import Bm25
 from worktop.search.guard import Results, TextModel
 from worktop.search.ranker import RELEVANT, Ranker, Vectors, clipped
@@ -141,7 +141,7 @@ class Memories:
         """Of every fact within reach, replaced or not, by id."""
         return {fact.id: fact.text for fact in self.list(history=True)}
 
-    def extract(self, said: Sequence[Logged]) -> Future[Facts] | None:
+    def extract(self, said: Sequence[LoggedMessage]) -> Future[Facts] | None:
         """Start learning from new messages in the background. None if there is no model or nothing to learn from."""
         extractor, scope = self._memory.extractor, self.default_scope
         if not extractor or not self._session or not any(message.role == "user" for message in said):

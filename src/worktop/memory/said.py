@@ -30,7 +30,7 @@ Messages:
 {messages}"""
 
 
-class Logged(NamedTuple):
+class LoggedMessage(NamedTuple):
     """A message as the log has it. Never pass notes or instructions that were added to a window."""
 
     number: int
@@ -45,7 +45,7 @@ class ProposedFact(msgspec.Struct):
     subject: str = "user"
     standing: bool = False
 
-    def origin(self, said: Sequence[Logged]) -> Logged | None:
+    def origin(self, said: Sequence[LoggedMessage]) -> LoggedMessage | None:
         """The latest message that holds the quote, if the quote bears the value out."""
         quote = _squeezed(self.quote)
         if not quote or not self._follows_from_quote():
@@ -61,7 +61,9 @@ class ProposedFact(msgspec.Struct):
         return numbers <= quoted and 2 * len(claimed & quoted) >= max(len(claimed), 1)
 
 
-def extract(model: TextModel, said: Sequence[Logged], known: Sequence[Fact]) -> list[tuple[ProposedFact, Logged]]:
+def extract(
+    model: TextModel, said: Sequence[LoggedMessage], known: Sequence[Fact]
+) -> list[tuple[ProposedFact, LoggedMessage]]:
     """What the model finds that the user really said, in the order it was said."""
     spoken = [{m.role: clipped(m.text)} for m in said if m.role in ("user", "assistant")]
     prompt = _PROMPT.format(

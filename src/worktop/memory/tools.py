@@ -8,7 +8,7 @@ import msgspec
 from worktop.errors import InvalidInput
 from worktop.memory.facts import Scope
 from worktop.memory.memory import Memories
-from worktop.memory.said import Logged, ProposedFact
+from worktop.memory.said import LoggedMessage, ProposedFact
 
 _TOPIC = {
     "attribute": {"type": "string", "description": 'A short name, such as "home city".'},
@@ -49,7 +49,7 @@ class _Forget(msgspec.Struct):
     subject: str | None = None
 
 
-def run_memory_tool(memories: Memories, name: str, arguments: Mapping[str, Any], said: Sequence[Logged]) -> str:
+def run_memory_tool(memories: Memories, name: str, arguments: Mapping[str, Any], said: Sequence[LoggedMessage]) -> str:
     """The result to give the model, which says how to mend a bad call. `said` is the conversation from the log."""
     given = {key: value for key, value in arguments.items() if value is not None}
     try:
@@ -62,7 +62,7 @@ def run_memory_tool(memories: Memories, name: str, arguments: Mapping[str, Any],
     raise InvalidInput(f"{name!r} is not a memory tool. They are remember and forget.")
 
 
-def _remember(memories: Memories, call: _Remember, said: Sequence[Logged]) -> str:
+def _remember(memories: Memories, call: _Remember, said: Sequence[LoggedMessage]) -> str:
     # Agents may hand each other what a tool found. Anything that lasts longer must come from the user.
     roles = ("user", "tool") if call.scope == "workflow" and not call.standing else ("user",)
     origin = call.origin([message for message in said if message.role in roles])

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from worktop.log.log import Log
-from worktop.log.memories import note_text, reword, unworded
+from worktop.log.memories import note_text, notes_without_text, restore_text
 from worktop.selection.recall import search
 from worktop.selection.recall_note import RecallQuery, is_partial, recall_note, recall_query
 from worktop.selection.services import Services
@@ -48,8 +48,8 @@ class Selection:
         if not all(changed.values()):
             return "a memory was erased"
         self._successors = [fact for fact in changed.values() if fact]
-        if stored := unworded(self._prior.pieces):
-            reword(stored, self._memories.texts())
+        if stored := notes_without_text(self._prior.pieces):
+            restore_text(stored, self._memories.texts())
         return None
 
     def front(self, withdrawn: bool) -> list[Piece]:
@@ -80,11 +80,11 @@ class Selection:
     def learn(self) -> None:
         """Once the call is stored: start extracting memories from what the user has just said."""
         if self._spoke and self._services.model_for("memories") and self._services.index:
-            from worktop.memory.said import Logged
+            from worktop.memory.said import LoggedMessage
 
             new = self._scene.entries[self._prior.shared :]
             spoken = (entry for entry in new if entry.view.role != "tool" and not entry.retracted)
-            self._memories.extract([Logged(entry.number, entry.view.role, entry.view.text) for entry in spoken])
+            self._memories.extract([LoggedMessage(entry.number, entry.view.role, entry.view.text) for entry in spoken])
 
     def _lost_recall(self, pieces: Sequence[Piece]) -> bool:
         """Whether a rewrite in mid-turn has dropped what was recalled for this turn. A shorter note may still fit."""

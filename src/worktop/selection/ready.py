@@ -97,11 +97,13 @@ class BuiltinToolExecutor:
         return Toolbox.of(self.tools).find(self.services, msgspec.convert(arguments, _Lookup).query or "")
 
     def _memory(self, name: str, arguments: dict[str, Any]) -> str:
-        from worktop.memory.said import Logged
+        from worktop.memory.said import LoggedMessage
         from worktop.memory.tools import run_memory_tool
 
         said = [
-            Logged(entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)]))
+            LoggedMessage(
+                entry.number, entry.view.role, "\n".join([entry.view.text, *(r.text for r in entry.view.results)])
+            )
             for entry in self.entries
             if not entry.retracted
         ]

@@ -32,24 +32,24 @@ MayApprove = Callable[[Identity | None, Approval], bool]
 logger = logging.getLogger("worktop.agent")
 
 
-class Chat(BaseModel, extra="forbid"):
+class ChatRequest(BaseModel, extra="forbid"):
     message: str = Field(min_length=1)
     session: str | None = Field(None, description="From an earlier answer. Leave it out to start a session.")
     stream: bool = False
 
 
-class Verdict(BaseModel, extra="forbid"):
+class DecisionBody(BaseModel, extra="forbid"):
     action: Literal["approve", "edit", "reject"]
     arguments: dict[str, Any] | None = None
     reason: str = ""
 
 
-class Verdicts(BaseModel, extra="forbid"):
-    decisions: dict[str, Verdict] = Field({}, description="By approval id. With none, an interrupted run goes on.")
+class DecisionsRequest(BaseModel, extra="forbid"):
+    decisions: dict[str, DecisionBody] = Field({}, description="By approval id. With none, an interrupted run goes on.")
     stream: bool = False
 
 
-class Answer(BaseModel):
+class ChatResponse(BaseModel):
     session: str
     text: str
     output: Any = None
@@ -133,8 +133,8 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
             if runs and not (may_approve and may_approve(caller, approval)):
                 raise HTTPException(403, f"You may not approve this call to {approval.tool} (see may_approve).")
 
-    @router.post("/chat", response_model=Answer, responses=_STREAMS)
-    async def chat(body: Chat, caller: Identified) -> Response:
+    @router.post("/chat", response_model=ChatResponse, responses=_STREAMS)
+    async def chat(body: ChatRequest, caller: Identified) -> Response:
         """Send a message. With `stream`, the events are text, reset, tool_call, tool_result, and done or error."""
         session = f"s_{secrets.token_hex(16)}" if body.session is None else await owned(body.session, caller)
         return await answer(session, caller, body.stream, input=body.message)
@@ -144,11 +144,11 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         """The tool calls that wait for a decision."""
         return agent.approvals(session, user=_user(caller))
 
-    @router.post("/sessions/{session}/approvals", response_model=Answer, responses=_STREAMS)
-    async def decide(session: Owned, body: Verdicts, caller: Identified) -> Response:
+    @router.post("/sessions/{session}/approvals", response_model=ChatResponse, responses=_STREAMS)
+    async def decide(session: Owned, body: DecisionsRequest, caller: Identified) -> Response:
         """Approve, edit or reject calls, and go on with the run."""
         try:
-            decisions = {id: Decision(**dict(verdict)) for id, verdict in body.decisions.items()}
+            decisions = {id: Decision(**dict(one)) for id, one in body.decisions.items()}
             await to_thread.run_sync(check_approver, session, caller, decisions)
         except WorktopError as error:
             raise _http_error(error, session) from None
@@ -178,7 +178,9 @@ def _user(caller: Identity | None) -> str | None:
 
 def _answer(result: Result) -> dict[str, Any]:
     text, approvals = well_formed(result.text), list(result.approvals)
-    return Answer(session=result.session, text=text, output=result.output, approvals=approvals).model_dump(mode="json")
+    return ChatResponse(session=result.session, text=text, output=result.output, approvals=approvals).model_dump(
+        mode="json"
+    )
 
 
 def _http_error(error: Exception, session: str) -> HTTPException:

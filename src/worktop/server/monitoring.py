@@ -15,8 +15,8 @@ from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.errors import NotFound
 from worktop.report import Report
+from worktop.server.call import Caller
 from worktop.server.identity import Identity
-from worktop.server.turn import Caller
 from worktop.stores import Key
 from worktop.wire import WIRES, Json
 

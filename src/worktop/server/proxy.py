@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from worktop.server.asgi import HTTPError, header, read_body
+from worktop.server.call import Caller
 from worktop.server.guard import CREDENTIALS, is_loopback, key_in
 from worktop.server.monitoring import Monitor, RequestLog
 from worktop.server.relay import Relay, Resources
 from worktop.server.shared import is_stateless
-from worktop.server.turn import Caller
 from worktop.wire import WIRES
 from worktop.wire.registry import load_installed
 

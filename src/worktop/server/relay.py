@@ -16,10 +16,10 @@ from worktop import tracing
 from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
 from worktop.server.asgi import HTTPError, header, respond
+from worktop.server.call import Caller, GatewayCall, parse
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.server.monitoring import REPORT_HEADER, RequestLog, report_id
 from worktop.server.shared import counted_in
-from worktop.server.turn import Caller, GatewayTurn, parse
 from worktop.server.upstream import FAILURES, Upstream, error_for, returned
 from worktop.server.windows import UNKNOWN, Windows
 from worktop.wire import WIRES, Json, Wire
@@ -39,7 +39,7 @@ class Resources(NamedTuple):
 class Relay:
     def __init__(self, resources: Resources, scope: Scope, send: Send, caller: Caller, request_log: RequestLog) -> None:
         self._resources, self._scope, self._send, self._caller, self._log = resources, scope, send, caller, request_log
-        self._turn: GatewayTurn | None = None
+        self._call: GatewayCall | None = None
         self._streaming = False
 
     async def run(self, wire: Wire | None, body: bytes) -> None:
@@ -63,46 +63,46 @@ class Relay:
             raise HTTPError(403, f"{part} is closed while users share the provider's account. Send what it names.")
         return request
 
-    async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayTurn, bytes] | None:
+    async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayCall, bytes] | None:
         engine, request_log = self._resources.engine, self._log
         try:
             request = self._checked(wire, body)
             request_log.model, request_log.owner = request.get("model") or "", self._caller.key()
             window = await self._resources.windows.of(request_log.model, request_log.owner, self._scope)
-            turn = GatewayTurn(engine, self._resources.hidden, self._caller, wire, request, body, window)
-            sent = await self._on_thread(turn.first)
+            call = GatewayCall(engine, self._resources.hidden, self._caller, wire, request, body, window)
+            sent = await self._on_thread(call.first)
         except WorktopError as error:
             unchecked = request_log.identity and not request_log.owner
             if unchecked or not engine.settings.gateway.observe:
                 raise
             request_log.id, request_log.error = secrets.token_hex(12), type(error).__name__
             return None
-        self._turn, request_log.reports, request_log.id = turn, turn.reports, report_id(turn.reports[0])
+        self._call, request_log.reports, request_log.id = call, call.reports, report_id(call.reports[0])
         if window == UNKNOWN:
             request_log.remarks.append(
                 "The model's window is not known yet. Give --window, or an overflow will show it."
             )
-        return turn, sent
+        return call, sent
 
-    async def _converse(self, turn: GatewayTurn, sent: bytes) -> None:
-        reply, request_log = turn.reply, self._log
+    async def _converse(self, call: GatewayCall, sent: bytes) -> None:
+        reply, request_log = call.reply, self._log
         while True:
-            response, body = await self._traced_round(turn, sent)
+            response, body = await self._traced_round(call, sent)
             refused = reply.overflow or (body if response.status in (400, 413, 422, 500) else None)
             if refused and (overflow := overflow_in(refused)):
                 learn = partial(self._resources.windows.learn, request_log.model, self._caller.key())
-                if smaller := await self._on_thread(turn.after_overflow, overflow, learn):
+                if smaller := await self._on_thread(call.after_overflow, overflow, learn):
                     request_log.remarks.append("The provider refused the request as too long, so it was fitted again.")
                     sent = smaller
                     continue
             if response.status != 200 or not (reply.altered and reply.ended) or reply.failed:
                 break
-            if not (following := await self._on_thread(turn.after_round)):
+            if not (following := await self._on_thread(call.after_round)):
                 break
             sent = following
 
         if response.status == 401:
-            await self._on_thread(turn.after_bad_key)
+            await self._on_thread(call.after_bad_key)
         if body is None:
             await self._write((reply.overflow or b"") + reply.close(), more=False)
         elif self._streaming:  # a later round failed, and the status has long been sent
@@ -115,43 +115,43 @@ class Relay:
             request_log.status = response.status
             await respond(self._send, response.status, self._headers(response), body)
 
-    async def _traced_round(self, turn: GatewayTurn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+    async def _traced_round(self, call: GatewayCall, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         with tracing.span("chat", self._log.model) as span:
             try:
-                response, body = await self._round(turn, sent)
-                if span and (response.status != 200 or turn.reply.failed):
+                response, body = await self._round(call, sent)
+                if span and (response.status != 200 or call.reply.failed):
                     span.failed("stream_error" if response.status == 200 else str(response.status))
                 return response, body
             finally:
                 if span:
-                    wire, reply = WIRES[turn.reports[-1].api], turn.reply
-                    span.set({"gen_ai.conversation.id": turn.reports[-1].session})
+                    wire, reply = WIRES[call.reports[-1].api], call.reply
+                    span.set({"gen_ai.conversation.id": call.reports[-1].session})
                     span.asked(wire, object_in(sent) or {})
                     with suppress(*MALFORMED):
                         span.answered(wire, reply.messages(reply.body) if reply.ended else [], reply.body.get("usage"))
 
-    async def _round(self, turn: GatewayTurn, sent: bytes) -> tuple[ClientResponse, bytes | None]:
+    async def _round(self, call: GatewayCall, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         """One call to the provider. A stream is relayed as it comes, and leaves no body."""
         try:
             async with await self._resources.upstream.forward(self._scope, sent) as response:
                 if response.status == 200 and response.content_type == "text/event-stream":
-                    await self._stream(turn, response)
+                    await self._stream(call, response)
                     return response, None
                 body = await response.read()
             if response.status == 200:
                 with suppress(*MALFORMED):
-                    turn.reply.take(object_in(body) or {})
+                    call.reply.take(object_in(body) or {})
             return response, body
         finally:  # a client may leave as soon as it has seen the last event
-            self._log.add_usage(turn.reply.body.get("usage"))
-            turn.observe()
+            self._log.add_usage(call.reply.body.get("usage"))
+            call.observe()
 
-    async def _stream(self, turn: GatewayTurn, response: ClientResponse) -> None:
+    async def _stream(self, call: GatewayCall, response: ClientResponse) -> None:
         if not self._streaming:
             await self._start(response)
         while True:
             chunk = await response.content.readany()
-            if shown := turn.reply.feed(chunk):
+            if shown := call.reply.feed(chunk):
                 await self._write(shown)
             if not chunk:
                 return
@@ -167,9 +167,9 @@ class Relay:
         if not self._streaming:
             self._log.status = failure.status
             await failure.answer(self._scope, self._send)
-        elif self._turn:
+        elif self._call:
             error = error if isinstance(error, dict) else json.loads(failure.body())["error"]
-            await self._write(self._turn.reply.failure(error), more=False)
+            await self._write(self._call.reply.failure(error), more=False)
         # An unread reply is left unfinished, so that the server drops the connection as the provider did.
 
     async def _start(self, response: ClientResponse) -> None:

@@ -49,7 +49,7 @@ def parse(body: bytes, wire: Wire) -> Json:
     return request
 
 
-class GatewayTurn:
+class GatewayCall:
     def __init__(
         self,
         engine: Engine,
