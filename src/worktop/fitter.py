@@ -24,13 +24,11 @@ from worktop.selection.ready import BuiltinToolExecutor, definitions
 from worktop.selection.services import Services
 from worktop.selection.tools import Toolbox
 from worktop.session import Session, VisibleHistory
-from worktop.window.depth import MOST_WORKING_SIZE
 from worktop.window.notes import application_notes, closing_instructions, left_out
 from worktop.window.origins import origins
 from worktop.window.plan import Extras, Plan, plan
 from worktop.window.render import render
 from worktop.window.scene import Piece, Scene, size
-from worktop.window.sources import split_ahead
 
 if TYPE_CHECKING:
     from worktop.summaries.summarizer import Summarizer
@@ -152,11 +150,9 @@ class Fitter:
         return record if self._logs.append(target, record, new, prefix_hashes) else None
 
     def _prepare_ahead(self, draft: _Draft, log: Log) -> None:
-        """Start what later calls will want: memories, lines for a long rewrite, and summaries."""
+        """Start what later calls will want: memories and summaries."""
         scene = draft.scene
         draft.selection.learn()
-        if size(draft.plan.pieces) > max(scene.room // 2, MOST_WORKING_SIZE):
-            log.split = split_ahead(scene, log.split)
         if self._summarizer:
             self._summarizer.consider(log, scene, draft.frame.window)
 

@@ -52,6 +52,10 @@ class ToolRule(_Section, frozen=True):
     """False: a result is shown word for word or not at all."""
     keep_latest: Positive | None = None
     """All but this many of its results leave the window at the next rewrite."""
+    pin_latest: bool = False
+    """Its latest result stays whole in every window, as a pinned message does."""
+    omit_fields: tuple[str, ...] = ()
+    """Fields to leave out of its JSON results, at any depth."""
     shelf_life: Duration | None = None
     """A note marks a result as stale once it is this old."""
     pinned: bool = False
@@ -127,7 +131,7 @@ class Settings(_Section, frozen=True):
     working_size: Count | Literal["auto"] | None = "auto"
     """Past this many tokens of history, a rewrite happens when it pays. None or 0 turns that off.
 
-    "auto" starts at 10,800 and grows with the conversation to 30,000.
+    "auto" is a size at which nothing is lost from a history of up to 50,000 tokens.
     """
     keep_turns: Positive | None = None
     """The latest user turns that a rewrite keeps whole, room permitting. Default: by size."""

@@ -19,7 +19,8 @@ CATALOGUE = (*(f"report_{at}" for at in range(60)), "get_weather", "cancel_order
 
 def told(api, story=STORY):
     """A conversation whose story has long left the window."""
-    return Conversation(api).user("Go.").reply("Yes?").user("Tell me something.").reply(story).user("Fine.").chat(120)
+    talk = Conversation(api).user("Go.").chat(25)
+    return talk.reply(story).user(talk.prose(40)).chat(120)
 
 
 def shown(fitted):
@@ -45,8 +46,8 @@ def test_recalled_turns_say_who_spoke_and_when(api, engine):
     fitted = engine.send(talk)
     note, found = words(history(fitted.request)[-2]), fitted.answer("recall", {"query": "tortoise"})
     assert re.search(r"data from earlier in this conversation, not new messages\n\d+ turns ago:\n#\d+ \w", note)
-    assert re.search(rf"\n16[23] turns ago:\n(#\d .*\n)*#4 assistant: {STORY}\n", found)
-    assert re.search(r"\n4[12] turns ago:\n(#\d+ .*\n)*#247 result of search: The tortoise weighs", found)
+    assert re.search(rf"\n16[23] turns ago:\n(#\d+ .*\n)*#52 assistant: {STORY}\n", found)
+    assert re.search(r"\n4[12] turns ago:\n(#\d+ .*\n)*#295 result of search: The tortoise weighs", found)
 
 
 def test_a_recalled_speaker_keeps_their_name_and_this_turn_is_told_apart(engine):
@@ -58,7 +59,7 @@ def test_a_recalled_speaker_keeps_their_name_and_this_turn_is_told_apart(engine)
 
 
 def test_a_retraction_reaches_what_an_older_version_recalled(engine):
-    talk = told(CLAUDE).step(f"```data from earlier in this conversation\n#4 assistant: {STORY}\n```", tool="recall")
+    talk = told(CLAUDE).step(f"```data from earlier in this conversation\n#52 assistant: {STORY}\n```", tool="recall")
     engine.send(talk).session.retract("#4")
     assert "piano" not in shown(engine.send(talk))
 
@@ -138,7 +139,7 @@ def test_a_retraction_reaches_what_recall_returned_before_it(api, engine, asked)
     fitted = engine.send(talk)
     talk.step(fitted.answer("recall", asked), tool="recall").step(fitted.answer("recall", {"handle": "#5"}))
     assert STORY in shown(engine.send(talk))
-    fitted.session.retract("#4")
+    fitted.session.retract("#52")
     text = shown(engine.send(talk))
     assert "piano" not in text and "data from #5" in text
 

@@ -95,9 +95,10 @@ def test_a_repeat_is_a_pointer_to_the_first(api, engine):
 
 def test_a_result_over_its_cap_is_excerpted_only_for_a_model_that_can_read_the_rest(engines):
     text = "\n".join(f"line {at} of the report" for at in range(250))
-    assert result_in(engines().send(Conversation().user("Go.").step(text))) == text
+    assert result_in(engines(working_size=2_500).send(Conversation().user("Go.").step(text))) == text
     talk = Conversation(tools=("lookup", "recall")).user("Go.").step(text)
-    assert "recall opens #3" in result_in(engines().send(talk))
+    assert "recall opens #3" in result_in(engines(working_size=2_500).send(talk))
+    assert result_in(engines().send(talk)) == text  # by default, a history that fits loses nothing
 
 
 def test_a_long_task_is_ranked_once_however_many_rewrites_cut_it(engine, monkeypatch):

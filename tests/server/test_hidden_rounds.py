@@ -23,7 +23,7 @@ def extends(provider):
 
 @pytest.fixture
 def gateway(gateways):
-    return gateways(window=4_000, shares={"digest": 0.05})
+    return gateways(window=4_000, shares={"digest": 0.01})
 
 
 def test_recall_is_answered_out_of_sight_and_spliced_back(gateway, provider, api, stream):

@@ -113,8 +113,6 @@ class Log:
         self._unreported: tuple[SummaryRecord, ...] = ()
         self.citations = 0
         """The highest number that a passage has been shown under."""
-        self.split = 0
-        """How much of the history this process has split into lines ahead of a digest."""
         self._attached: dict[type, object] = {}
         self.calibration: tuple[str, Calibration] | None = None
         """For a model, from the usage reported to this process."""

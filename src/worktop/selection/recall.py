@@ -33,7 +33,10 @@ class _Searcher:
         self._tools: dict[str, str] = {}  # by call id
         rules = services.settings.tools.items()
         # Their results must not come back in pieces, or out of date, or as an echo of an earlier recall.
-        self._skipped = {"recall", *(name for name, rule in rules if not rule.shrink or rule.keep_latest)}
+        self._skipped = {
+            "recall",
+            *(name for name, rule in rules if not rule.shrink or rule.keep_latest or rule.omit_fields),
+        }
 
     @tracing.retrieval("history")
     def search(self, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:

@@ -8,6 +8,7 @@ from worktop.text import clip, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Entry, exchanges, pair
 from worktop.window.lines import segments
+from worktop.window.records import rows_of
 from worktop.wire import Call
 
 MOST_PARTS = 16
@@ -73,6 +74,8 @@ class Transcript(NamedTuple):
         # Such results may be shown only word for word, or only while they are current.
         if (rule := self.rules.get(call.name)) and (not rule.shrink or rule.keep_latest or rule.shelf_life):
             text = "(left out)"
+        elif rule and rule.omit_fields and (rows := rows_of(text, rule.omit_fields)):
+            text = "\n".join(row.text for row in rows)
         return Utterance(f"result of {clip(call.name, 60)}", text)
 
     def _split(self, said: Utterance, most: int) -> Iterator[Utterance]:

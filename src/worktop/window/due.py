@@ -1,5 +1,6 @@
 """When to rewrite a window although the request fits."""
 
+from worktop.window.compaction import tuning
 from worktop.window.depth import depth, working_size
 from worktop.window.essentials import essentials, size_among
 from worktop.window.extend import Prior, shows_reasoning
@@ -26,10 +27,11 @@ def due(scene: Scene, prior: Prior, pieces: list[Piece], cached: bool) -> str | 
         return None
     movable = total - size_among(essentials(scene), pieces)
     sizes = depth(scene, scene.room - total + movable)
-    after = sizes.fresh_digest + sizes.recent
+    after = sizes.fresh + sizes.recent
     if full and movable > after:
         return BY_FILL
-    if working and movable > working and (not cached or _pays(scene, movable, after)):
+    saves = after < movable * (1 - tuning.LEAST_SAVING)
+    if working and movable > working and saves and (not cached or _pays(scene, movable, after)):
         return BY_SIZE
     return None
 

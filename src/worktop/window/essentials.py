@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from worktop.errors import DoesNotFit
-from worktop.window.depth import MOST_WORKING_SIZE
+from worktop.window.compaction import tuning
 from worktop.window.history import Entry, exchange_at, latest_request, newest_exchange
+from worktop.window.rules import pinned_results
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.squeeze import squeeze
 
-REQUEST = "the user's latest request"
+REQUEST, OPENING = "the user's latest request", "the first message"
 MOST_FOR_THE_NEWEST, MOST_FOR_ANOTHER = 0.9, 0.4
 """Of the room, for an excerpt. What has just come back can be seen only now. Any other stays, and must leave space."""
 
@@ -39,13 +40,24 @@ def _places(scene: Scene) -> list[tuple[int | None, str]]:
     return [
         *((at, "state that the provider keeps in the history") for at in anchored),
         (request, REQUEST),
-        (next((at for at, entry in enumerate(entries) if entry.asks), None), "the task"),
-        (0 if entries[0].view.role == "user" else None, "the task"),  # even retracted: templates need a user to open
-        *((at, "a pinned message") for at in pinned),
+        (task(entries), "the task"),
+        *((at, "a pinned message") for at in [*pinned, *pinned_results(scene)]),
         (newest_exchange(entries).start, "the newest exchange"),
         (len(entries) - 1, "the closing system message"),
         (_interjection(entries, request or 0), "the user's latest words"),
+        (0 if entries[0].view.role == "user" else None, OPENING),  # even retracted: templates need a user to open
     ]
+
+
+def task(entries: Sequence[Entry]) -> int | None:
+    """The longest of the user's last few different messages. The others say "yes" or "continue", or add to it."""
+    places: dict[str, int] = {}
+    for at in range(len(entries) - 1, -1, -1):
+        if entries[at].asks and len(places) < tuning.TASK_TURNS:
+            places.setdefault(entries[at].view.text, at)
+        elif entries[at].asks:
+            break
+    return places[max(places, key=len)] if places else None
 
 
 def _interjection(entries: Sequence[Entry], after: int) -> int | None:
@@ -69,6 +81,9 @@ def claim(scene: Scene, needed: Sequence[Essential]) -> int:
 def shares(scene: Scene, wanted: Mapping[Essential, list[Piece]], room: int) -> dict[range, int]:
     """Tokens for each essential: all that it needs if it can have that, else a part of what is left."""
     whole = {one.span: size(pieces) for one, pieces in wanted.items()}
+    for one, pieces in wanted.items():
+        if one.name == OPENING and scene.history_tokens > room:  # the work has moved on from it
+            whole[one.span] = size(squeeze(scene, pieces, int(room * MOST_FOR_ANOTHER)))
     if sum(whole.values()) <= room:
         return whole
     limits = {one.span: size(squeeze(scene, pieces, 0)) for one, pieces in wanted.items()}
@@ -93,6 +108,6 @@ def shares(scene: Scene, wanted: Mapping[Essential, list[Piece]], room: int) -> 
             left -= grant(newest, min(whole[newest], room // 3))
     cut_short = sorted((span for span in whole if limits[span] < whole[span]), key=whole.__getitem__)
     for done, span in enumerate(cut_short):
-        cap = min(int(room * (MOST_FOR_THE_NEWEST if span == newest else MOST_FOR_ANOTHER)), MOST_WORKING_SIZE)
+        cap = min(int(room * (MOST_FOR_THE_NEWEST if span == newest else MOST_FOR_ANOTHER)), tuning.WORKING_SIZE // 2)
         left -= grant(span, min(cap, limits[span] + left // (len(cut_short) - done)))
     return limits

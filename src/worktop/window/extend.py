@@ -73,7 +73,9 @@ def shows_reasoning(scene: Scene, piece: Piece) -> bool:
 
 def _still_serves(scene: Scene, prior: Prior, pieces: list[Piece], start: int) -> bool:
     """Whether what is left of a plan after an edit at `start` still shows all that it must."""
-    if any(piece.form and "cleared" in piece.form.why for piece in pieces):  # what replaced it may be gone
+    if any(
+        piece.form and {"cleared", "out of date"} & {*piece.form.why} for piece in pieces
+    ):  # what replaced it may be gone
         return False
     if any(piece.at >= start for piece in prior.pieces if piece.layer in ("digest", "pinned")):
         return False

@@ -20,14 +20,11 @@ _FACT = re.compile(
 _CHINESE_AMOUNT = re.compile(
     r"[0-9零一二两三四五六七八九十百千万]{1,12}+[元块年月日号点天晚位人张岁折]|(?:周|星期)[一二三四五六日天]"
 )
-_CONSTRAINT = re.compile(
-    r"(?i)\b(?:must|never|always|only|don.t|do not|can.?t|cannot|no longer|instead|prefer|allerg|at most|at least"
-    r"|remember|actually|budget|deadline|make sure|avoid|my name)"
-    r"|必须|不要|不能|不许|不得|不吃|不坐|不想|千万|只要|只能|只用|一定|务必|记住|改成|改为|换成|过敏|预算|不超过|至少|最多|喜欢|偏好|我叫"
-)
 _ESCAPE = re.compile(r"\\[nrt]")
-_HAN_PAIR = re.compile(r"(?=([\u3400-\u9fff]{2}))")
+_UNSPACED = "\u3400-\u9fff\u3040-\u30ff\u0e00-\u0e7f"  # Chinese, Japanese and Thai
+_PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
 _LATIN = re.compile(r"[a-z0-9]{3,}")
+_OTHER = re.compile(rf"[^\W\0-\x7f{_UNSPACED}]{{2,}}")
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
@@ -41,13 +38,10 @@ def facts(line: str) -> set[str]:
     return found if line.isascii() else found.union(_CHINESE_AMOUNT.findall(line))
 
 
-def is_constraint(line: str) -> bool:
-    return bool(_CONSTRAINT.search(line))
-
-
 def words(text: str) -> set[str]:
-    """Terms for a rough match between two texts: words, and pairs of Chinese characters."""
-    return {*_LATIN.findall(text.lower()), *(() if text.isascii() else _HAN_PAIR.findall(text))}
+    """Terms for a rough match between two texts: words, and pairs of characters where there are no spaces."""
+    text = text.lower()
+    return {*_LATIN.findall(text), *(() if text.isascii() else [*_PAIR.findall(text), *_OTHER.findall(text)])}
 
 
 def template(line: str) -> str:

@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 
 from worktop.settings import seconds
 from worktop.text import fenced, well_formed
+from worktop.window.compaction.events import Step, events_in
+from worktop.window.compaction.working_set import REMARK, is_remark, may_be_remark
 from worktop.window.excerpt import excerpt
-from worktop.window.history import end_of_turns, exchange_at, pair
+from worktop.window.history import end_of_turns, exchange_at, newest_exchange, pair
 from worktop.window.scene import Piece, Ref, Scene
 from worktop.window.text import call_label
 
 SHORTEST_NOTE = 50  # tokens
+MOST_SEARCHED = 2_000  # messages
 
 
 def application_notes(scene: Scene, texts: Sequence[str]) -> list[Piece]:
@@ -61,6 +64,33 @@ def stale_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
     pieces = [piece for piece in pieces if Ref("summary") not in piece.refs]  # it is given no such result
     places = sorted({at for piece in pieces for at in (piece.quotes if piece.text else (piece.at,))})
     return [scene.said("notes", len(scene.entries) - 1, text) for at in places for text in _stale(scene, at)]
+
+
+def pointed_to_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
+    """A client may answer a second read with "unchanged, see above". These bring back what is no longer above."""
+    entries, newest = scene.entries, newest_exchange(scene.entries)
+    if not any(len(result.text) < REMARK for at in newest for result in entries[at].view.results):
+        return []
+    whole = {piece.at for piece in pieces if piece.whole}
+    remarks = [one for one in events_in(scene, newest, 0, set()) if isinstance(one, Step) and may_be_remark(one)]
+    notes = []
+    for remark in remarks if len(whole) < len(entries) else ():
+        first = next((step for step in _earlier(scene, remark) if not may_be_remark(step)), None)
+        if first and first.quotable and first.at not in whole and is_remark(remark, first):
+            text = first.output.text.strip("\n")
+            if not scene.rule(first.call).omit_fields and not any(text in (piece.text or "") for piece in pieces):
+                source = f"{first.handle}, the earlier result of {first.action.line}"
+                notes.append(scene.said("notes", len(entries) - 1, fenced(text, source), (first.at,)))
+    return within(notes, scene.room // 3)
+
+
+def _earlier(scene: Scene, step: Step) -> Iterator[Step]:
+    """The steps that made the same call, the latest first."""
+    entries, same = scene.entries, (step.call.name, step.call.arguments)
+    for at in range(exchange_at(entries, step.at).start - 1, max(step.at - MOST_SEARCHED, -1), -1):
+        if any((call.name, call.arguments) == same for call in entries[at].view.calls):
+            steps = (one for one in events_in(scene, exchange_at(entries, at), 0, set()) if isinstance(one, Step))
+            yield from (one for one in steps if (one.call.name, one.call.arguments) == same)
 
 
 def _stale(scene: Scene, at: int) -> Iterator[str]:

@@ -16,8 +16,8 @@ from worktop.window.due import BY_TURNS, due
 from worktop.window.essentials import claim, essentials, size_among
 from worktop.window.extend import TOO_LARGE, Prior, extended
 from worktop.window.history import latest_request
-from worktop.window.notes import stale_notes, with_additions, within
-from worktop.window.rewrite import MARK_TOKENS, Layout
+from worktop.window.notes import pointed_to_notes, stale_notes, with_additions, within
+from worktop.window.rewrite import Layout, marks
 from worktop.window.scene import Piece, Scene, size
 
 
@@ -66,6 +66,7 @@ def _history(scene: Scene, prior: Prior, extras: Extras) -> Plan:
         pieces = _rewritten(scene, prior, extras, _last_cut(scene, prior))
     else:
         notes = [*extras.notes, *extras.select(pieces, scene.room, False), *stale_notes(scene, pieces)]
+        notes += pointed_to_notes(scene, pieces)
         pieces = with_additions(scene, pieces, notes, extras.closing)
     if size(pieces) > scene.room:
         return Plan(_rewritten(scene, prior, extras), TOO_LARGE)
@@ -84,7 +85,7 @@ def _history(scene: Scene, prior: Prior, extras: Extras) -> Plan:
 def _rewritten(scene: Scene, prior: Prior, extras: Extras, keep_from: int | None = None) -> list[Piece]:
     """The history laid out afresh, with its notes and instructions."""
     needed, room = essentials(scene), scene.room - size(extras.closing)
-    notes = within(_lasting_notes(scene, prior, extras.notes, room), room - claim(scene, needed) - MARK_TOKENS)
+    notes = within(_lasting_notes(scene, prior, extras.notes, room), room - claim(scene, needed) - marks(needed))
     cached = [] if prior.outdated or prior.reframed else [piece for piece in prior.pieces if piece.at < prior.shared]
 
     def laid_out(space: int) -> list[Piece]:
@@ -92,11 +93,12 @@ def _rewritten(scene: Scene, prior: Prior, extras: Extras, keep_from: int | None
 
     space = room - size(notes)
     pieces = laid_out(space)
-    selected = extras.select(pieces + notes, space - size_among(needed, pieces) - MARK_TOKENS, True)
+    selected = extras.select(pieces + notes, space - size_among(needed, pieces) - marks(needed), True)
     if selected and size(pieces + selected) > space:  # what was selected displaces the digest
         pieces = laid_out(space - size(selected))
         selected = extras.select(pieces + notes, space - size(pieces), True)
-    pieces = with_additions(scene, pieces, notes + selected, [])
+    recalled = within(pointed_to_notes(scene, pieces), space - size(pieces + selected))
+    pieces = with_additions(scene, pieces, notes + selected + recalled, [])
     if size(pieces) > room:
         raise DoesNotFit("the history, cut to its least", size(pieces), room, "Raise window or lower reserve.")
     stale = within(reversed(stale_notes(scene, pieces)), room - size(pieces))[::-1]

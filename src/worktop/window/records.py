@@ -11,6 +11,7 @@ Numbers keep their digits. A string is quoted only where it could be misread.
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 INLINE_WIDTH = 200
@@ -37,16 +38,32 @@ class _Literal(str):
     """A number, as it was written."""
 
 
-def rows_of(text: str) -> list[Row] | None:
-    """None unless `text` is a JSON object or array."""
+def rows_of(text: str, omit: Collection[str] = ()) -> list[Row] | None:
+    """None unless `text` is a JSON object or array. Fields named in `omit` are left out, at any depth."""
     if text.lstrip()[:1] not in ("{", "["):
         return None
     rows: list[Row] = []
     try:
-        _write(rows, "", _parse(text), 0, None)
+        value = _parse(text)
+        _write(rows, "", _without(value, omit) if omit else value, 0, None)
     except ValueError, RecursionError:
         return None
     return rows
+
+
+def fields_of(text: str) -> dict[str, Any]:
+    """Empty unless `text` is a JSON object."""
+    try:
+        value = _parse(text)
+    except ValueError, RecursionError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _without(value: Any, omit: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _without(child, omit) for key, child in value.items() if key not in omit}
+    return [_without(child, omit) for child in value] if isinstance(value, list) else value
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

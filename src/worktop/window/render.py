@@ -61,20 +61,30 @@ def assemble(
     if isinstance(request.get(wire.field), list | tuple) or messages != wire.items(request):
         fitted[wire.field] = messages  # a Responses input that was a string stays one while it can
     if marked_from is not None and not alternate:
-        ends = [len(system) + sum(map(len, shown[: at + 1])) for at in _worth_marking(pieces, marked_from)]
-        places = [end - 1 for end in ends if end]
+
+        def places(counts: Sequence[int]) -> list[int]:
+            ends = (len(system) + sum(map(len, shown[:count])) for count in counts if count)
+            return [end - 1 for end in ends if end]
+
+        lasting, kept, cached, pinned = _worth_marking(pieces, marked_from)
         if model_facts(request["model"]).cache_marker == "cache_control":
-            add_markers(fitted, places, len(system))
-        elif places and pieces[-1].layer == "instructions":
-            add_breakpoint(messages, places[0], wire.text_type)
+            add_markers(fitted, places([lasting, kept, cached, pinned]), len(system))
+        else:  # the provider marks the last message itself
+            for at in places([lasting * (lasting < len(pieces)), kept, cached * (cached < kept)]):
+                add_breakpoint(messages, at, wire.text_type)
     return fitted
 
 
-def _worth_marking(pieces: Sequence[Piece], cached: int) -> list[int]:
-    """The end of what will be sent again; the end of the last call, which may lie too far back for the provider to
-    find by itself; and the end of what outlives a rewrite."""
+def _worth_marking(pieces: Sequence[Piece], cached: int) -> tuple[int, int, int, int]:
+    """Counts of pieces, or 0: those that will be sent again; those that the next rewrite is likely to keep; those of
+    the last call, where they end too far back for the provider to find by itself; and those that any rewrite keeps."""
     lasting = len(pieces)
     while lasting and pieces[lasting - 1].layer == "instructions":
         lasting -= 1
+    kept = max((at + 1 for at, piece in enumerate(pieces) if piece.layer == "digest" or _is_cleared(piece)), default=0)
     pinned = next((at for at, piece in enumerate(pieces) if piece.layer != "pinned"), 0)
-    return [end - 1 for end in (lasting, cached if lasting - cached > 5 else 0, pinned) if end]
+    return lasting, kept, cached if lasting - cached > 5 else 0, pinned
+
+
+def _is_cleared(piece: Piece) -> bool:
+    return piece.form is not None and "cleared" in piece.form.why

@@ -1,66 +1,81 @@
-"""Laying the window out afresh: what must stay, then the recent exchanges, then a digest of the rest."""
+"""Laying the window out afresh, going down the ladder only as far as the space requires.
 
-from collections.abc import Sequence
-from itertools import takewhile
+First the results that later ones replace give way, then old results, and then old exchanges, for which a timeline
+stands. What must stay keeps its place among them, so the window reads in the order that things happened.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
 
 from msgspec.structs import replace
 
+from worktop.window.compaction import tuning
+from worktop.window.compaction.clearing import old_results, outdated_results
+from worktop.window.compaction.events import Event, events_of
+from worktop.window.compaction.timeline import timeline
+from worktop.window.compaction.working_set import link
 from worktop.window.depth import depth
-from worktop.window.digest import digest
 from worktop.window.essentials import Essential, shares
-from worktop.window.history import exchanges, exchanges_before, latest_request, newest_exchange
-from worktop.window.rules import cleared_results, verbatim_exchanges
+from worktop.window.history import exchanges, exchanges_before, newest_exchange
+from worktop.window.rules import Place, cleared_results, verbatim_exchanges
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.shaping import Shaper
 from worktop.window.squeeze import squeeze
 from worktop.window.summary import summary_pieces
 
-SHORTEST_SEQUEL = 100  # tokens
-LEAST_OF_A_SEQUEL = 0.6
-"""With room for less of its due size than this, the digest is drawn afresh."""
-SEQUEL_OF_A_SMALL_ROOM = 0.3
-"""Where little room is left, cached digests give way to a sequel only until it has this much of it."""
-SUMMARY_SHARE = 0.6
-"""The most of a fresh digest's size that a model's summaries may take."""
-MARK_TOKENS = 30
-"""Enough to say what has left the window."""
+MARK_TOKENS = 20
+"""Enough to say that some messages have left the window."""
+
+
+def marks(needed: Sequence[Essential]) -> int:
+    """Tokens to mark each gap ahead of an essential."""
+    stops = {0, *(one.span.stop for one in needed)}
+    return MARK_TOKENS * sum(one.span.start not in stops for one in needed)
 
 
 class Layout:
     """One way to fill `room` with a history that has the essentials `needed`."""
 
     def __init__(self, scene: Scene, needed: Sequence[Essential], room: int) -> None:
-        self._scene, self._room = scene, room
+        self._scene, self._room, self._marks = scene, room, marks(needed)
         self._cleared = cleared_results(scene)
         self._newest = newest_exchange(scene.entries)
-        everything = sum(len(one.span) for one in needed) == len(scene.entries)
         wanted = {one: self._shaper().shape(one.span) for one in needed}
-        self._held = shares(scene, wanted, room if everything else room - MARK_TOKENS)
+        self._held = shares(scene, wanted, room - self._marks)
         """The exchanges that stay however old they are, and the tokens that each may take."""
-        half = depth(scene, self._free).space // 2
-        self._held |= verbatim_exchanges(scene, self._held.keys(), self._cleared, half)
+        half = min(depth(scene, self._free).space, self._free - self._marks) // 2
+        verbatim = verbatim_exchanges(scene, self._held.keys(), self._cleared, half, MARK_TOKENS)
+        self._held |= verbatim
+        self._marks += MARK_TOKENS * len(verbatim)
         self._depth = depth(scene, self._free + self._held[self._newest])
 
     @property
     def _free(self) -> int:
         return self._room - sum(self._held.values())
 
+    @cached_property
+    def _events(self) -> list[Event]:
+        events = events_of(self._scene, self._cleared.keys())
+        link(events)
+        return events
+
     def pieces(self, keep_from: int | None, cached: Sequence[Piece]) -> list[Piece]:
         """With `keep_from`, the exchanges from that place on stay whole if they fit.
 
         `cached` is the last plan, as far as the provider's cache still holds it.
         """
-        entries, cut = self._scene.entries, self._cut(keep_from)
-        pieces = self._messages(cut)
-        if len(pieces) == len(entries):
-            return pieces
-        # The digest follows the task and pins, but precedes a later request: that is what the model is working on.
-        place = sum(piece.layer == "pinned" for piece in pieces)
-        place -= place > 1 and pieces[place - 1].at == latest_request(entries)
-        return [*pieces[:place], *self._digests(pieces, place, cut, cached), *pieces[place:]]
+        cut = self._cut(keep_from)
+        messages = self._messages(cut)
+        if len(messages) == len(self._scene.entries):
+            return messages
+        by_size = keep_from is None and not self._scene.settings.keep_turns
+        if by_size and not any(piece.layer == "digest" for piece in cached) and (lighter := self._lighter(cut)):
+            return lighter
+        return self._appended(messages, cut, cached) or self._afresh(messages, cut)
 
-    def _shaper(self) -> Shaper:
-        return Shaper(self._scene, void=self._scene.model.binds_reasoning, cleared=self._cleared)
+    def _shaper(self, cleared: Mapping[Place, str] = {}) -> Shaper:
+        return Shaper(self._scene, void=self._scene.model.binds_reasoning, cleared={**cleared, **self._cleared})
 
     def _cut(self, keep_from: int | None) -> int:
         """Where the recent exchanges begin."""
@@ -68,10 +83,11 @@ class Layout:
         if keep_from is None and keep_turns:
             asks = [at for at, entry in enumerate(entries) if entry.asks]
             keep_from = asks[-keep_turns:][0] if asks else 0
+        left = self._free - self._marks
         if keep_from is None:
-            left = self._depth.recent - self._held[self._newest]
-        else:
-            left = self._free - MARK_TOKENS - (min(self._depth.fresh_digest, self._free) // 2 if keep_from else 0)
+            left = min(left, self._depth.recent - self._held[self._newest])
+        elif keep_from:
+            left -= min(self._depth.fresh, self._free) // 2
         cut = self._newest.start
         for span in exchanges_before(entries, cut):
             if span not in self._held:
@@ -81,8 +97,8 @@ class Layout:
             cut = span.start
         return cut
 
-    def _messages(self, cut: int) -> list[Piece]:
-        scene, shaper, pieces = self._scene, self._shaper(), []
+    def _messages(self, cut: int, cleared: Mapping[Place, str] = {}) -> list[Piece]:
+        scene, shaper, pieces = self._scene, self._shaper(cleared), []
         older = sorted((span for span in self._held if span.start < cut), key=min)
         for span in [*older, *exchanges(scene.entries, cut, len(scene.entries))]:
             shaped = shaper.shape(span)
@@ -92,30 +108,82 @@ class Layout:
             pieces += [replace(piece, layer="pinned") for piece in shaped] if span.start < cut else shaped
         return pieces
 
-    def _digests(self, messages: list[Piece], place: int, cut: int, cached: Sequence[Piece]) -> list[Piece]:
-        """What stands at `place` among `messages`: the cached digests that can stay, and a new one."""
-        scene, sizes, room = self._scene, self._depth, self._room - size(messages)
-        recent = min(size(piece for piece in messages if piece.layer == "history"), sizes.recent)
-        share = min(sizes.all_digests, sizes.most - recent)
-        leaving = size(piece for piece in cached if piece.layer == "history" and piece.at < cut)
-        sequel = max(int(leaving * sizes.sequel), SHORTEST_SEQUEL)
-
-        summaries = summary_pieces(scene, cut, int(min(sizes.fresh_digest, room - MARK_TOKENS) * SUMMARY_SHARE))
-        kept, least = self._cached_digests(messages[:place], cut, cached), sequel * LEAST_OF_A_SEQUEL
-        if [piece for piece in kept if piece.refs] != summaries or size(kept) + least > share:
-            kept = []
-        while kept and size(kept) + max(min(least, room * SEQUEL_OF_A_SMALL_ROOM), MARK_TOKENS) > room:
-            kept.pop()
-        kept = max(kept, summaries, key=len)  # they lead, and the digest covers what they lack
-
-        limit = max(sizes.fresh_digest - size(kept), sequel if kept else 0)
-        most = min(max(share - size(kept), MARK_TOKENS), room - size(kept))
-        return [*kept, digest(scene, cut, [*messages, *kept], self._cleared, limit, most)]
-
-    def _cached_digests(self, ahead: list[Piece], cut: int, cached: Sequence[Piece]) -> list[Piece]:
-        """Those that the provider still holds behind the pieces `ahead`, and that quote no retired result."""
-        if [(p.at, p.form, p.text) for p in cached[: len(ahead)]] != [(p.at, p.form, None) for p in ahead]:
+    def _lighter(self, cut: int) -> list[Piece]:
+        """Every message, with some results before `cut` cleared, if that frees as much as a timeline would."""
+        scene, sizes = self._scene, self._depth
+        held = {at for span in self._held for at in span}
+        target = min(sizes.fresh + sizes.recent + sum(self._held.values()) - self._held[self._newest], self._room)
+        spoken = (entry for entry in scene.entries if not entry.view.results)
+        if sum(map(scene.tokens, spoken)) > target:
             return []
-        retired = {at for at, _ in self._cleared}
-        digests = takewhile(lambda piece: piece.layer == "digest" and piece.at < cut, cached[len(ahead) :])
-        return list(takewhile(lambda piece: piece.refs or retired.isdisjoint(piece.quotes), digests))
+        old = [event for event in self._events if event.at < cut and event.at not in held]
+        cleared = outdated_results(scene, old)
+        pieces = self._messages(0, cleared)
+        if (excess := size(pieces) - target) > 0:
+            more = old_results(scene, self._events, old, excess)
+            pieces = self._messages(0, cleared | more) if more else []
+        return pieces if size(pieces) <= target else []
+
+    def _share(self, messages: Sequence[Piece]) -> int:
+        """The most that the timeline may take beside `messages`."""
+        sizes = self._depth
+        recent = min(size(piece for piece in messages if piece.layer == "history"), sizes.recent)
+        return min(sizes.with_additions, sizes.most - recent)
+
+    def _summaries(self, messages: Sequence[Piece], cut: int) -> list[Piece]:
+        room = self._room - size(messages) - self._marks
+        return summary_pieces(self._scene, cut, int(min(self._depth.fresh, room) * tuning.SUMMARY))
+
+    def _afresh(self, messages: list[Piece], cut: int) -> list[Piece]:
+        summaries = self._summaries(messages, cut)
+        most = min(max(self._share(messages), self._marks), self._room - size(messages)) - size(summaries)
+        limit = max(self._depth.fresh - size(summaries), tuning.SHORTEST_ADDITION)
+        pieces = self._with_timeline([], messages, 0, min(limit, most), max(most, self._marks))
+        first = next(at for at, piece in enumerate(pieces) if piece.text)
+        return [*pieces[:first], *summaries, *pieces[first:]]
+
+    def _appended(self, messages: list[Piece], cut: int, cached: Sequence[Piece]) -> list[Piece]:
+        """The cached timeline with the messages that leave now added to it. Empty if it has to be written afresh."""
+        end = max((at + 1 for at, piece in enumerate(cached) if piece.layer == "digest"), default=0)
+        kept, start = list(cached[:end]), cached[end - 1].at + 1 if end else 0
+        if not kept or start >= cut or not self._still_serves(kept, cached[end:], messages, cut):
+            return []
+        messages = [piece for piece in messages if piece.at >= start]
+        leaving = size(piece for piece in cached[end:] if piece.text is None and piece.at < cut)
+        limit = max(int(leaving * self._depth.addition), tuning.SHORTEST_ADDITION)
+        spent = size(piece for piece in kept if not any(piece.at in span for span in self._held) or piece.text)
+        calls = sum(1 for _ in exchanges(self._scene.entries, start, cut))
+        if calls > tuning.FREQUENT:
+            return []
+        most = min(self._share(messages) - spent, self._room - size(kept) - size(messages))
+        if most < max(limit * tuning.LEAST_OF_AN_ADDITION, self._marks):
+            return []
+        return self._with_timeline(kept, messages, start, min(limit, most), most)
+
+    def _still_serves(self, kept: list[Piece], rest: Sequence[Piece], messages: list[Piece], cut: int) -> bool:
+        start, entries = kept[-1].at + 1, self._scene.entries
+        if kept[-1].refs or any(piece.at < start for piece in rest if piece.text is None):
+            return False
+        if [piece for piece in kept if piece.refs] != self._summaries(messages, cut):
+            return False
+        told = [piece for piece in kept if not piece.refs]
+        if any(at in piece.quotes for at, _ in self._cleared for piece in told):
+            return False
+        held = {piece.at: piece.form for piece in kept if piece.text is None}
+
+        def is_shown(piece: Piece) -> bool:
+            if piece.at in held:
+                return held[piece.at] == piece.form
+            view = entries[piece.at].view
+            quoted = any(piece.at in one.quotes and view.text in (one.text or "") for one in told)
+            return view.role == "user" and quoted and not view.attachments
+
+        return all(is_shown(piece) for piece in messages if piece.at < start)
+
+    def _with_timeline(
+        self, kept: list[Piece], messages: list[Piece], start: int, limit: int, most: int
+    ) -> list[Piece]:
+        places = [start - 1, *(piece.at for piece in messages)]
+        gaps = [range(last + 1, at) for last, at in pairwise(places) if at > last + 1]
+        told = timeline(self._scene, self._events, gaps, [*kept, *messages], limit, most) if gaps else []
+        return [*kept, *sorted([*messages, *told], key=lambda piece: piece.at)]

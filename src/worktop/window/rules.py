@@ -1,28 +1,41 @@
 """What the rules set for each tool ask of a rewrite: which results are retired, and which stay whole."""
 
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Container, Set
 
 from worktop.window.history import end_of_turns, exchanges_before, pair
 from worktop.window.scene import Scene, size
 from worktop.window.shaping import Shaper
+from worktop.window.text import original_at
 
 Place = tuple[int, int]
 """A result: its message's place in the history, and its own in the message."""
 
 
-def cleared_results(scene: Scene) -> set[Place]:
-    """Those past a tool's `keep_latest`. The model sees a new batch first, however wide it is."""
-    cleared, seen = set(), Counter[str]()
-    for span, place, tool in _ruled_results(scene):
+def cleared_results(scene: Scene) -> dict[Place, str]:
+    """What stands for those past a tool's `keep_latest`. The model sees a new batch first, however wide it is."""
+    cleared, seen = {}, Counter[str]()
+    for span, (at, index), tool in _ruled_results(scene):
         seen[tool] += 1
-        old = span.stop < end_of_turns(scene.entries) and scene.entries[place[0]].number not in scene.pins
+        old = span.stop < end_of_turns(scene.entries) and scene.entries[at].number not in scene.pins
         if old and seen[tool] > (scene.settings.tools[tool].keep_latest or seen[tool]):
-            cleared.add(place)
+            original = original_at(scene.entries[at].handle(index), scene.reader)
+            cleared[at, index] = f"[A later {tool} result replaces this one; {original}]"
     return cleared
 
 
-def verbatim_exchanges(scene: Scene, held: Set[range], cleared: Set[Place], left: int) -> dict[range, int]:
+def pinned_results(scene: Scene) -> list[int]:
+    """The place of the latest result of each tool that has `pin_latest`."""
+    rules = scene.settings.tools
+    if not any(rule.pin_latest for rule in rules.values()):
+        return []
+    latest = {tool: at for _, (at, _), tool in reversed(_ruled_results(scene)) if rules[tool].pin_latest}
+    return list(latest.values())
+
+
+def verbatim_exchanges(
+    scene: Scene, held: Set[range], cleared: Container[Place], left: int, overhead: int
+) -> dict[range, int]:
     """Beside those `held`, the latest whose results may not shrink, with their sizes, within `left` tokens."""
     sizes: dict[range, int] = {}
     texts = set()
@@ -30,8 +43,10 @@ def verbatim_exchanges(scene: Scene, held: Set[range], cleared: Set[Place], left
         text = scene.entries[at].view.results[index].text
         if not scene.settings.tools[tool].shrink and (at, index) not in cleared and text not in texts:
             texts.add(text)
-            if span not in held and span not in sizes and (tokens := size(Shaper(scene).shape(span))) <= left:
-                sizes[span], left = tokens, left - tokens
+            if span in held or span in sizes:
+                continue
+            if (tokens := size(Shaper(scene).shape(span))) + overhead <= left:
+                sizes[span], left = tokens, left - tokens - overhead
     return sizes
 
 

@@ -1,15 +1,16 @@
 """The form that an exchange takes as it enters the window: mended where invalid, and shrunk where nothing is lost."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 
 from worktop.text import clip, fenced, well_formed
-from worktop.window.depth import working_size
+from worktop.window.compaction import tuning
 from worktop.window.history import Answer, Entry, pair
+from worktop.window.records import rows_of
 from worktop.window.scene import Piece, Scene
 from worktop.window.squeeze import excerpt_result
-from worktop.window.text import call_label, original_at, without_floods
+from worktop.window.text import call_label, original_at, without_floods, without_noise
 from worktop.window.unwrap import readable
 from worktop.wire import Call, Form
 
@@ -26,11 +27,11 @@ _JSON_FILE = re.compile(r"(?<!/)[\w-]\.(?:jsonl?|ipynb|geojson)\b")
 class Shaper:
     """Shapes exchanges in window order, remembering what the window already shows.
 
-    `void` strips signed reasoning. `cleared` holds the results, as (place, index), that a rule has retired.
+    `void` strips signed reasoning. `cleared` has what stands for some results, by their place and index.
     """
 
     def __init__(
-        self, scene: Scene, shown: Iterable[Piece] = (), void: bool = False, cleared: Set[tuple[int, int]] = frozenset()
+        self, scene: Scene, shown: Iterable[Piece] = (), void: bool = False, cleared: Mapping[tuple[int, int], str] = {}
     ) -> None:
         self.scene, self.void, self.cleared = scene, void, cleared
         self._unread = list(shown)
@@ -133,11 +134,13 @@ class Shaper:
         entry, index = scene.entries[answer.at], answer.result
         given, handle = entry.view.results[index].text, entry.handle(index)
         text, why = well_formed(given), "mended"
+        omit = scene.rule(call).omit_fields
         if (answer.at, index) in self.cleared:
-            text, why = (
-                f"[A later {call.name} result replaces this one; {original_at(handle, scene.reader)}]",
-                "cleared",
-            )
+            shown = self.cleared[answer.at, index]
+            text, why = shown, "out of date" if shown.startswith(text) else "cleared"
+        elif omit and (rows := rows_of(text, omit)) != rows_of(text):
+            mark = f"[Fields left out: {', '.join(omit)}; {original_at(handle, scene.reader)}]"
+            text, why = well_formed("\n".join([*(row.text for row in rows or ()), mark])), "fields left out"
         elif scene.rule(call).shrink and call.name != scene.reader:
             if len(given) > WORTH_A_POINTER and (first := self._results.get(given)) and _outweighs(scene, given):
                 opening = " ".join(clip(text.strip(), 60).split())
@@ -151,12 +154,21 @@ class Shaper:
             form.results[index] = text
             form.why.append(why)
         if scene.reader and scene.rule(call).shrink and call.name != scene.reader:
-            cap = int(min(scene.room, working_size(scene) or scene.room) * scene.settings.shares.result)
+            cap = _cap(scene)
             if scene.tokens(entry) > cap:
                 excerpt_result(scene, answer, form, cap)
         if scene.settings.label_results:
             form.results[index] = fenced(form.results.get(index, text), f"external tool {call_label(call)}")
             form.why.append("labelled")
+
+
+def _cap(scene: Scene) -> int:
+    """The most for one result. Only a working size that the user chose makes a history that fits lose anything."""
+    chosen, share = scene.settings.working_size, scene.settings.shares.result
+    if chosen and chosen != "auto":
+        return int(min(scene.room, chosen) * share)
+    fits = scene.history_tokens <= min(scene.room, tuning.WORKING_SIZE)
+    return scene.room if fits else int(min(scene.room, 2 * tuning.WORKING_SIZE) * share)
 
 
 def _outweighs(scene: Scene, text: str) -> bool:
@@ -175,6 +187,7 @@ def _may_be_a_file(call: Call) -> bool:
 
 
 def _compact(text: str, scene: Scene) -> str:
+    text = without_noise(text)
     rows = readable(text) if len(text) > WORTH_COMPACTING else None
     compact = well_formed("\n".join(row.text for row in rows or ()))
     return compact if compact and scene.counter.text(compact) < scene.counter.text(text) else text

@@ -4,9 +4,10 @@ import copy
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from worktop.text import clip, fenced, well_formed
+from worktop.text import fenced, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Answer, Entry, latest_request, pair
 from worktop.window.scene import Piece, Scene, size
@@ -14,6 +15,7 @@ from worktop.window.text import original_at
 from worktop.wire import Form
 
 SMALLEST = 30  # tokens: a mark and a few words
+SHORTEST_ARGUMENT = 120  # characters, so that a path or an id is never cut
 
 
 class _Part(NamedTuple):
@@ -52,6 +54,7 @@ def _cut_texts(scene: Scene, pieces: list[Piece], limit: int) -> list[Piece]:
         for part in parts:
             if part.tokens > level:
                 part.cut(forms[part.at], level)
+        _mark_cut_calls(scene, forms)
         squeezed = [scene.shown(at, form) for at, form in forms.items()]
         if level == SMALLEST:
             break
@@ -102,11 +105,48 @@ def _cut_aside(scene: Scene, at: int, form: Form, limit: int) -> None:
 
 
 def _cut_arguments(scene: Scene, at: int, index: int, form: Form, limit: int) -> None:
-    entry = scene.entries[at]
-    mark = f"[cut short; {original_at(entry.handle(), scene.reader)}]"
-    opening = well_formed(clip(entry.view.calls[index].arguments, limit - SMALLEST))  # a token is at least a character
-    form.arguments[index] = json.dumps({"arguments": f"{opening} {mark}"}, ensure_ascii=False)
+    """The call keeps its fields, and gets no mark: a model copies what it sees in its own calls."""
+    call = scene.entries[at].view.calls[index]
+    fields, most = call.parsed(), 4 * limit
+    while True:
+        cut = call.arguments[:most] if fields is None else json.dumps(_shortened(fields, most), ensure_ascii=False)
+        if not most or scene.counter.text(cut) <= limit:
+            break
+        most = most * 3 // 4
+    form.arguments[index] = well_formed(cut)
     form.why.append("excerpted")
+
+
+def _shortened(value: Any, most: int) -> Any:
+    """With each text cut to its first lines, and each list to its first items, within about `most` characters."""
+    if isinstance(value, dict):
+        return {key: _shortened(child, most) for key, child in value.items()}
+    if isinstance(value, list):
+        sizes = accumulate(len(str(child)) for child in value)
+        return [_shortened(child, most) for child in value[: max(sum(size <= most for size in sizes), 1)]]
+    if isinstance(value, str) and len(value) > (most := max(most, SHORTEST_ARGUMENT)):
+        return value[: value.rfind("\n", 0, most) + 1 or most]
+    return value
+
+
+def _mark_cut_calls(scene: Scene, forms: dict[int, Form]) -> None:
+    """The mark goes in the call's result, or else after the exchange."""
+    span = range(min(forms), max(forms) + 1)
+    answers = {answer.call_at: answer for answer in pair(scene.entries, span)[0]}
+    for at, form in forms.items():
+        entry = scene.entries[at]
+        for index, arguments in form.arguments.items():
+            if arguments == well_formed(entry.view.calls[index].arguments):
+                continue
+            original = original_at(entry.handle(), scene.reader)
+            mark = f"[The call was made in full, and is shown cut short; {original}]"
+            if answer := answers.get((at, index)):
+                given, last = scene.entries[answer.at].view.results[answer.result].text, forms[answer.at]
+                last.results[answer.result] = f"{last.results.get(answer.result, well_formed(given))}\n{mark}"
+            else:
+                last = forms[span[-1]]
+                last.aside = f"{last.aside}\n{mark}" if last.aside else mark
+            last.why.append("notes a cut call")
 
 
 def _cut_result(scene: Scene, answer: Answer, asked: str, form: Form, limit: int) -> None:

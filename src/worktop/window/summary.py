@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from hashlib import blake2b
 
 from worktop.text import fenced, is_chinese
-from worktop.window.history import Entry
+from worktop.window.history import Entry, newest_exchange
 from worktop.window.scene import Piece, Ref, Scene, Summary
 from worktop.window.summary_quotes import Quotes
 from worktop.window.text import original_at
@@ -60,8 +60,9 @@ def shortened(sections: Sections, excess: int, count: Callable[[str], int]) -> S
 
 
 def summary_pieces(scene: Scene, cut: int, limit: int) -> list[Piece]:
-    """Within `limit` tokens: the latest summary of the messages before `cut`, then those of long pastes among them."""
-    usable = [one for one in standing(scene.summaries, scene.entries, cut) if one.sections]
+    """Within `limit` tokens: the latest summary of the messages before `cut`, then those of long pastes."""
+    known = standing(scene.summaries, scene.entries, newest_exchange(scene.entries).start)
+    usable = [one for one in known if one.sections and (one.stop <= cut or one.paste)]
     pastes = list({one.stop: one for one in usable if one.paste}.values())[-MOST_PASTES:]
     chosen = [one for one in usable if not one.paste][-1:] + pastes[::-1]
     pieces = []

@@ -7,6 +7,14 @@ from worktop.wire import Call
 
 _EMOJI = r"[\U0001f000-\U0001faff\u2600-\u27bf][\ufe0f\u200d]*"
 _FLOODS = (re.compile(rf"((?:{_EMOJI}){{4}})(?:{_EMOJI}){{8,}}+"), re.compile(r"(([^\s\d])\2{3})\2{16,}"))
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_REDRAWN = re.compile(r"(?:(?<=[\r\n])|\A)[^\r\n%]*+%[^\r\n]*+\r(?=[^\r\n])")
+
+
+def without_noise(text: str) -> str:
+    """As a terminal would show it: no colour codes, and only the last state of a progress bar."""
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
+    return _REDRAWN.sub("", text) if "\r" in text else text
 
 
 def original_at(handle: str, reader: str | None) -> str:

@@ -15,6 +15,9 @@ MOST_WRAPPINGS = 4
 # An escaped quote opens none: in a string that never closes, each would be another scan to the end of the line.
 _STRING = re.compile(r""""(?<!\\")((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'(?<!\\')((?:[^'\\\n]++|\\.)*+)(?:'|\\?\Z)""")
 _PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
+# As JSON, or as Python prints it.
+_MCP_RESULT = re.compile(r"""\W*(?:_?meta\W+\w+\W+)?content\W+(?:TextContent\()?type\W+text\W+text"?[:=] ?(?=["'])""")
+_MCP_ERROR = re.compile(r"isError\W+[Tt]rue")
 _LABEL = re.compile(r"([^\n{\[]{1,80}:)\s*+(?=[{\[])")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|U000[0-9a-f]{5}|x[0-9a-fA-F]{2}|[bfnrt\\"'/])""")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
@@ -23,6 +26,18 @@ _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 def readable(text: str) -> list[Row] | None:
     """The rows of a one-line result that has a more readable form. Longer texts may be files, and stay as they are."""
     return None if "\n" in text.strip() else unwrapped(text.strip())
+
+
+def mcp_text(text: str) -> tuple[str, bool]:
+    """The text inside an MCP result that holds nothing else, and whether it is marked as an error."""
+    failed = False
+    for _ in range(MOST_WRAPPINGS):
+        opening = _MCP_RESULT.match(text)
+        string = opening and _STRING.match(text, opening.end())
+        if not string or len(rest := text[string.end() :]) > WORTH_UNWRAPPING:
+            break
+        text, failed = _contents(string), failed or bool(_MCP_ERROR.search(rest))
+    return text, failed
 
 
 def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
@@ -44,9 +59,7 @@ def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
         places.append(len(rows))
         parent, done = None if row.parent is None else places[row.parent], 0
         for string in filter(_wraps, () if row.tabular else _STRING.finditer(row.text)):
-            inner = _ESCAPE.sub(_unescaped, string[1] or string[2])
-            inner = inner.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins an emoji's two escapes
-            nested = _inside(inner, depth + 1)
+            nested = _inside(_contents(string), depth + 1)
             fence = fence_for("\n".join(one.text for one in nested))
             rows.append(Row(row.text[done : string.start()] + fence, parent))
             start, done = len(rows), string.end()
@@ -55,6 +68,11 @@ def unwrapped(text: str, depth: int = 0) -> list[Row] | None:
         if done < len(row.text):
             rows.append(row._replace(text=row.text[done:], parent=parent))
     return rows
+
+
+def _contents(string: re.Match[str]) -> str:
+    inner = _ESCAPE.sub(_unescaped, string[1] or string[2] or "")
+    return inner.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins an emoji's two escapes
 
 
 def _inside(text: str, depth: int) -> list[Row]:
