@@ -8,14 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from worktop import tokens, tracing
+from worktop.budgeting import Budgeter, FitCall
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
-from worktop.fitter import Fitter
-from worktop.framer import FitCall, Framer
+from worktop.gather import Gatherer, checked_plugins
 from worktop.log.expiry import Expiry
 from worktop.log.keys import checked_key, key_for
 from worktop.log.logs import Logs
 from worktop.log.match import Reader
+from worktop.pipeline import Pipeline
+from worktop.plugins import Compactor, Shaper
 from worktop.report import Report
 from worktop.selection import ready
 from worktop.selection.adding import ADDABLE
@@ -44,6 +46,7 @@ class Engine:
     is `./worktop.toml` by default. `store` is a URL or a `Store`, and `index` a URL or an `Index`. `assistant` is a
     model for rewriting queries, choosing tools and extracting memories, and `summarizer` one for summaries. Each is a
     function from a prompt to its answer, "openai:MODEL" or "https://HOST/v1#MODEL"; "" turns off the settings' own.
+    `compactor` replaces the timeline, and `shapers` has a function for a tool's results: see docs/extending.md.
     """
 
     def __init__(
@@ -58,6 +61,8 @@ class Engine:
         retriever: Retriever | None = None,
         assistant: str | TextModel | None = None,
         summarizer: str | TextModel | None = None,
+        compactor: Compactor | None = None,
+        shapers: Mapping[str, Shaper] | None = None,
         config: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
         **settings: Any,
@@ -67,6 +72,7 @@ class Engine:
         named = {"window": window, "reserve": reserve, "store": store_url, "index": index_url}
         self.settings = load_settings({k: v for k, v in named.items() if v is not None} | settings, config)
         self.clock = clock
+        shapers = checked_plugins(compactor, shapers or {})
         self._opened = ExitStack()  # what the engine opened itself, and so has to close
         assistant = self._model("assistant", assistant, self.settings.assistant, ASSISTANT_TIMEOUT)
         summarizer = self._model("summarizer", summarizer, self.settings.summarizer, self.settings.summary_timeout)
@@ -76,7 +82,9 @@ class Engine:
             self.index = index_at(self.settings.index) if self.settings.index else open_index(self.store)
             if self.index and (self.settings.index or own_store is None):  # else it shares the caller's connection
                 self._opened.callback(self.index.close)
-        self._services = Services(self.settings, self.index, clock, embedder, reranker, retriever, assistant)
+        self._services = Services(
+            self.settings, self.index, clock, embedder, reranker, retriever, assistant, shapers.keys()
+        )
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
         expiry = Expiry(self.store, lifetime, clock, self._services.release)
         self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, expiry)
@@ -85,7 +93,9 @@ class Engine:
             from worktop.summaries import summarizer as summaries
 
             self._summarizer = summaries.Summarizer(summarizer, self.settings, self.logs, clock)
-        self._fitter = Fitter(self.logs, self._services, Framer(self._services), clock, self._summarizer)
+        budgeter = Budgeter(self.settings, compactor is not None, shapers.keys())
+        gatherer = Gatherer(self._services, compactor, shapers)
+        self._pipeline = Pipeline(self.logs, self._services, budgeter, gatherer, self._summarizer, clock)
 
     def _model(self, role: str, given: str | TextModel | None, setting: str | None, timeout: float) -> TextModel | None:
         chosen = setting if given is None else given
@@ -143,7 +153,7 @@ class Engine:
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
             return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
         with tracing.span("fit", model) as span:
-            fitted = self._fitter.fit(
+            fitted = self._pipeline.fit(
                 FitCall(request, wire, model, key, window, notes, instructions, workflow, add_tools)
             )
             if span:

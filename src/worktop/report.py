@@ -92,7 +92,16 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         return "\n  ".join(lines)
 
 
-_SHRINKS = {"compacted", "repeat", "excerpted", "cleared", "flood collapsed", "attachments left out", "fields left out"}
+_SHRINKS = {
+    "compacted",
+    "repeat",
+    "excerpted",
+    "cleared",
+    "flood collapsed",
+    "attachments left out",
+    "fields left out",
+    "shaped",
+}
 _ADDED = {
     "pinned": "the application's rules",
     "memory": "memories",

@@ -84,7 +84,7 @@ class BuiltinToolExecutor:
         log = self.logs.open(self.key, fresh=True)  # another worker may have retracted or deleted something since
         with log.lock:
             entries = [log.entries[entry.number] for entry in self.entries] if log.cursor.epoch == self.epoch else []
-            found = search(self.services, log, entries, asked.query)
+        found = search(self.services, log, entries, asked.query)
         request = latest_request(entries)
         chosen: list[Recalled] = []
         for passage in found:

@@ -1,8 +1,10 @@
 """Bringing back, word for word, the earlier turns that bear on a query."""
 
+import threading
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from worktop import tracing
@@ -11,11 +13,20 @@ from worktop.log.match import common_prefix
 from worktop.selection.services import Services, vector_owner
 from worktop.text import clip, fenced, well_formed
 from worktop.window.history import Entry, exchange_at, pair
+from worktop.window.needs import Need
 from worktop.wire import Message
 
 if TYPE_CHECKING:
     from worktop.search.guard import Results
     from worktop.search.recall import Recalled
+
+
+@dataclass(frozen=True)
+class RecallSearch(Need["Sequence[Recalled]"]):
+    entries: Sequence[Entry] = field(compare=False)
+    query: str
+    version: object
+    """Of the log's retractions, since a search from before one is void."""
 
 
 class _Searcher:
@@ -25,6 +36,7 @@ class _Searcher:
         from worktop.search.recall import Recall
 
         self._recall = Recall(services.ranker, vector_owner(log.key))
+        self.lock = threading.Lock()
         self._indexed: dict[int, Message] = {}
         # The history that was searched last, so that the next search looks only at what differs.
         self._entries: Sequence[Entry] = ()
@@ -35,6 +47,7 @@ class _Searcher:
         # Their results must not come back in pieces, or out of date, or as an echo of an earlier recall.
         self._skipped = {
             "recall",
+            *services.shaped_tools,
             *(name for name, rule in rules if not rule.shrink or rule.keep_latest or rule.omit_fields),
         }
 
@@ -68,7 +81,10 @@ class _Searcher:
 
 def search(services: Services, log: Log, entries: Sequence[Entry], query: str) -> Results[Recalled]:
     """Best first, and only from `entries`."""
-    return log.attached(_Searcher, lambda: _Searcher(services, log)).search(log, entries, query)
+    with log.lock:
+        searcher = log.attached(_Searcher, lambda: _Searcher(services, log))
+    with searcher.lock:
+        return searcher.search(log, entries, query)
 
 
 def quoted(entries: Sequence[Entry], passages: Iterable[Recalled]) -> str:

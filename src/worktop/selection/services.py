@@ -1,7 +1,7 @@
 """The searches behind an engine. Each is built when first used, because they load numpy and perhaps a model."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,7 @@ class Services:
         reranker: str | Rerank | None,
         retriever: Retriever | None,
         assistant: TextModel | None,
+        shaped_tools: Set[str],
     ) -> None:
         if retriever is not None and not callable(retriever):
             raise SettingsError(f"retriever: expected a function, got a {type(retriever).__name__}.")
@@ -40,6 +41,8 @@ class Services:
             (settings.embedder if embedder is None else embedder) or None,
             (settings.reranker if reranker is None else reranker) or None,
         )
+        self.shaped_tools = shaped_tools
+        self.has_index, self.has_embedder = index is not None or retriever is not None, self._models[0] is not None
         if any(self._models):  # a wrong name is an error now, and no call waits for a model to load
             _ = self.ranker
 

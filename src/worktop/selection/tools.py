@@ -1,6 +1,7 @@
 """Which of a request's tools the model is shown. The set stays while it serves, as a change costs the whole cache."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,8 @@ from worktop.log.prefix import Blob
 from worktop.selection.questions import awaits_answer
 from worktop.selection.services import Services
 from worktop.window.history import Entry, exchanges, latest_request, pair
+from worktop.window.needs import Need
+from worktop.window.scene import Scene
 from worktop.wire import Json
 from worktop.wire.tools import is_built_in, is_deferred, tool_parts
 
@@ -78,20 +81,19 @@ class Toolbox:
 
     def choose(
         self,
-        services: Services,
-        entries: Sequence[Entry],
+        scene: Scene,
         spoke: bool,
         tool_choice: Any,
         current: Sequence[str],
         limit: int,
         fits: Callable[[list[str]], bool],
-        remarks: list[str],
     ) -> list[str]:
         """At most `limit` names beside those that must stay, and fewer if that is what `fits`."""
+        entries = scene.entries
         request = latest_request(entries)
         # When the user speaks, it may be to go on with what the last turn was doing.
         start = latest_request(entries[:request]) if spoke else request
-        pinned = (name for name, rule in services.settings.tools.items() if rule.pinned)
+        pinned = (name for name, rule in scene.settings.tools.items() if rule.pinned)
         keep = self.places.keys() & {
             *pinned,
             *_named(tool_choice),
@@ -100,25 +102,45 @@ class Toolbox:
         if current and not spoke and keep <= set(current) <= self.places.keys() and fits(list(current)):
             return list(current)
         query = "" if request is None else entries[request].view.text
-        catalogue, earlier = self._indexed(services), list(islice(_open_requests(entries, request), OPEN_FOR))
+        earlier = tuple(islice(_open_requests(entries, request), OPEN_FOR))
         while True:
-            names = services.chooser.choose(catalogue, query, limit, earlier=earlier, keep=keep, current=current)
-            remarks += names.warnings
+            need = ToolSearch(self, tuple(self.places), query, limit, earlier, frozenset(keep), tuple(current))
+            names = scene.gathered[need]
             if limit <= 1 or fits(names):
                 return list(names)
             limit, current = limit * 2 // 3, ()
 
     def find(self, services: Services, query: str) -> str:
-        catalogue = self._indexed(services)
+        catalogue = self.catalogue_for(services)
         lines = [catalogue.line(catalogue.positions[name]) for name in services.chooser.find(catalogue, query)]
         return "\n".join([FOUND, *lines]) if lines else "No tool matches. Try other words."
 
-    def _indexed(self, services: Services) -> Catalogue:
+    def catalogue_for(self, services: Services) -> Catalogue:
         from worktop.search.tools import Catalogue
 
         if self._catalogue is None:
             self._catalogue = Catalogue([tool_parts(self._tools[at]) for at in self.places.values()], services.ranker)
         return self._catalogue
+
+
+@dataclass(frozen=True)
+class ToolSearch(Need[list[str]]):
+    toolbox: Toolbox = field(compare=False)
+    names: tuple[str, ...]
+    query: str
+    limit: int
+    earlier: tuple[str, ...]
+    keep: frozenset[str]
+    current: tuple[str, ...]
+
+
+def search(services: Services, need: ToolSearch, warnings: list[str]) -> list[str]:
+    catalogue = need.toolbox.catalogue_for(services)
+    names = services.chooser.choose(
+        catalogue, need.query, need.limit, earlier=need.earlier, keep=need.keep, current=need.current
+    )
+    warnings += names.warnings
+    return names
 
 
 def _open_requests(entries: Sequence[Entry], request: int | None) -> Iterator[str]:

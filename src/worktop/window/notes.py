@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
+from worktop.errors import InvalidInput
 from worktop.settings import seconds
 from worktop.text import fenced, well_formed
 from worktop.window.compaction.events import Step, events_in
@@ -47,7 +50,23 @@ def left_out(given: Sequence[str], notes: Sequence[Piece], pieces: Sequence[Piec
     return [f"{missing} of {len(given)} notes had no room."] if missing else []
 
 
-def closing_instructions(scene: Scene, instructions: str | None) -> list[Piece]:
+def lasting_and_passing(
+    scene: Scene, notes: list[Piece], instructions: str | None, named: bool
+) -> tuple[list[Piece], list[Piece]]:
+    """The caller's notes that stay, and what only this call says."""
+    closing = _closing_instructions(scene, instructions)
+    if named:
+        return notes, closing
+    # A stranger may go on from the same history, so nothing but the messages may outlast the call.
+    if scene.model.binds_reasoning and (notes or instructions):
+        raise InvalidInput(
+            f"{scene.model.name} binds its reasoning to all that it was shown, so notes and instructions have to be "
+            "remembered. Pass session= to fit."
+        )
+    return [], [*(replace(note, layer="instructions") for note in notes), *closing]
+
+
+def _closing_instructions(scene: Scene, instructions: str | None) -> list[Piece]:
     text = "\n".join(part for part in (instructions, scene.settings.reminder) if part)
     if not text:
         return []

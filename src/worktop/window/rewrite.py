@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from worktop.window.compaction import tuning
 from worktop.window.compaction.clearing import old_results, outdated_results
+from worktop.window.compaction.custom import compacted
 from worktop.window.compaction.events import Event, events_of
 from worktop.window.compaction.timeline import timeline
 from worktop.window.compaction.working_set import link
@@ -69,7 +70,7 @@ class Layout:
         messages = self._messages(cut)
         if len(messages) == len(self._scene.entries):
             return messages
-        by_size = keep_from is None and not self._scene.settings.keep_turns
+        by_size = keep_from is None and not self._scene.settings.keep_turns and not self._scene.has_compactor
         if by_size and not any(piece.layer == "digest" for piece in cached) and (lighter := self._lighter(cut)):
             return lighter
         return self._appended(messages, cut, cached) or self._afresh(messages, cut)
@@ -185,5 +186,8 @@ class Layout:
     ) -> list[Piece]:
         places = [start - 1, *(piece.at for piece in messages)]
         gaps = [range(last + 1, at) for last, at in pairwise(places) if at > last + 1]
-        told = timeline(self._scene, self._events, gaps, [*kept, *messages], limit, most) if gaps else []
+        scene, shown = self._scene, [*kept, *messages]
+        told = compacted(scene, gaps, shown, limit) if scene.has_compactor else None
+        if told is None:
+            told = timeline(scene, self._events, gaps, shown, limit, most) if gaps else []
         return [*kept, *sorted([*messages, *told], key=lambda piece: piece.at)]

@@ -10,6 +10,7 @@ import msgspec
 from worktop.settings import Settings, ToolRule
 from worktop.tokens import Counter, Model
 from worktop.window.history import Entry
+from worktop.window.needs import Gathered
 from worktop.wire import Call, Form, Wire
 
 Layer = Literal["pinned", "digest", "history", "notes", "instructions"]
@@ -75,12 +76,16 @@ class Scene:
     fixed_tokens: int
     """Of the system prompt and tools."""
     now: float
+    gathered: Gathered
     pins: Set[int] = frozenset()
     """Entry numbers."""
     reader: str | None = None
     """The name of a tool in the request with which the model can open a handle."""
     summaries: Sequence[Summary] = ()
     """All that the log holds, whichever history they read."""
+    has_compactor: bool = False
+    shaped_tools: Set[str] = frozenset()
+    """The tools for which the user gave a shaper."""
     counted: tuple[int, int] = (0, 0)
     """How many of the first entries have been added up already, and their tokens."""
 
@@ -90,14 +95,19 @@ class Scene:
         return tokens + sum(map(self.tokens, self.entries[length:]))
 
     def tokens(self, entry: Entry) -> int:
-        if entry.counted_by != self.counter_name:
-            entry.tokens, entry.counted_by = self.counter.message(entry.message.raw), self.counter_name
-        return entry.tokens
+        if entry.counted_by == self.counter_name:
+            return entry.tokens
+        message = entry.message
+        return message.derived(self.counter_name, lambda: self.counter.message(message.raw))
 
     def text_tokens(self, at: int, text: str) -> int:
         """Of a text that the message at `at` holds, or holds in some form."""
         key = self.counter_name, len(text), hash(text)
         return self.entries[at].message.derived(key, lambda: self.counter.text(text))
+
+    def handles(self, span: range) -> str:
+        """As in "#3-#9"."""
+        return "-".join(dict.fromkeys(self.entries[at].handle() for at in (span[0], span[-1])))
 
     def rule(self, call: Call | None) -> ToolRule:
         return self.settings.tools.get(call.name, _DEFAULT_RULE) if call else _DEFAULT_RULE

@@ -7,10 +7,10 @@ from itertools import takewhile
 from worktop.text import clip, fenced, well_formed
 from worktop.window.compaction import tuning
 from worktop.window.history import Answer, Entry, pair
-from worktop.window.records import rows_of
+from worktop.window.overrides import overridden
 from worktop.window.scene import Piece, Scene
 from worktop.window.squeeze import excerpt_result
-from worktop.window.text import call_label, original_at, without_floods, without_noise
+from worktop.window.text import call_label, without_floods, without_noise
 from worktop.window.unwrap import readable
 from worktop.wire import Call, Form
 
@@ -132,15 +132,13 @@ class Shaper:
     def _shrink(self, answer: Answer, call: Call, form: Form) -> None:
         scene = self.scene
         entry, index = scene.entries[answer.at], answer.result
-        given, handle = entry.view.results[index].text, entry.handle(index)
+        given = entry.view.results[index].text
         text, why = well_formed(given), "mended"
-        omit = scene.rule(call).omit_fields
         if (answer.at, index) in self.cleared:
             shown = self.cleared[answer.at, index]
             text, why = shown, "out of date" if shown.startswith(text) else "cleared"
-        elif omit and (rows := rows_of(text, omit)) != rows_of(text):
-            mark = f"[Fields left out: {', '.join(omit)}; {original_at(handle, scene.reader)}]"
-            text, why = well_formed("\n".join([*(row.text for row in rows or ()), mark])), "fields left out"
+        elif (override := overridden(scene, answer)) is not None:
+            text, why = override, "shaped" if call.name in scene.shaped_tools else "fields left out"
         elif scene.rule(call).shrink and call.name != scene.reader:
             if len(given) > WORTH_A_POINTER and (first := self._results.get(given)) and _outweighs(scene, given):
                 opening = " ".join(clip(text.strip(), 60).split())

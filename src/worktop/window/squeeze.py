@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from worktop.text import fenced, well_formed
 from worktop.window.excerpt import excerpt
 from worktop.window.history import Answer, Entry, latest_request, pair
+from worktop.window.overrides import overridden
 from worktop.window.scene import Piece, Scene, size
 from worktop.window.text import original_at
 from worktop.wire import Form
@@ -152,7 +153,8 @@ def _mark_cut_calls(scene: Scene, forms: dict[int, Form]) -> None:
 def _cut_result(scene: Scene, answer: Answer, asked: str, form: Form, limit: int) -> None:
     entry = scene.entries[answer.at]
     asked = f"{answer.call.arguments[:2000] if answer.call else ''} {asked}"
-    text = _excerpt(scene, entry.view.results[answer.result].text, entry, limit, asked, answer.result)
+    whole = overridden(scene, answer) or entry.view.results[answer.result].text
+    text = _excerpt(scene, whole, entry, limit, asked, answer.result)
     form.results[answer.result] = fenced(text, "an external tool") if "labelled" in form.why else text
     form.why.append("excerpted")
 

@@ -35,6 +35,7 @@ EMPTY = "[empty]"
 
 class Anthropic(Standard):
     api = "anthropic"
+    fetching_options = ("mcp_servers",)
     system_field = "system"
     needs_limit = split_turns = strict_ids = brief_calls = True
     cache_markers = ("cache_control",)

@@ -18,7 +18,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 NO_RESULT = "[No result was recorded for this call.]"
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-_LOSSY = {"excerpted", "cleared", "attachments left out", "fields left out", "orphaned result"}
+_LOSSY = {"excerpted", "cleared", "attachments left out", "fields left out", "shaped", "orphaned result"}
 
 
 class Call(NamedTuple):

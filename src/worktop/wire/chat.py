@@ -39,6 +39,7 @@ class ChatCompletions(OpenAI):
     api = "openai-chat"
     cache_markers = content.MARKERS
     routed = True
+    fetching_options = ("web_search_options",)
     route = "/v1/chat/completions"
     count_route = "/v1/chat/completions/input_tokens"
     reader = ChatReply

@@ -35,6 +35,8 @@ class Wire(ABC):
     text_type: ClassVar[str] = "text"
     """The type of a text part in a user's message."""
     cache_markers: ClassVar[tuple[str, ...]] = ()
+    fetching_options: ClassVar[tuple[str, ...]] = ()
+    """Fields with which the provider adds to the prompt itself, so that its usage says nothing about our count."""
     routed: ClassVar[bool] = False
     """Whether it carries any maker's models, which brings their chat templates and their cache markers."""
     brief_calls: ClassVar[bool] = False

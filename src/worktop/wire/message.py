@@ -52,6 +52,9 @@ class Message(msgspec.Struct, eq=False, gc=False):
             self._view = self.wire.view(self.raw)
         return self._view
 
+    def has_derived(self, key: object) -> bool:
+        return key in self._derived
+
     def derived[T](self, key: object, compute: Callable[[], T]) -> T:
         """Something that follows from this message alone, computed once."""
         if key not in self._derived:

@@ -31,6 +31,7 @@ _OWN_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
 class Responses(OpenAI):
     api = "openai-responses"
+    fetching_options = ("prompt",)
     field = "input"
     system_field = "instructions"
     text_type = "input_text"

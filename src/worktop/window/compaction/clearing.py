@@ -20,7 +20,7 @@ def outdated_results(scene: Scene, old: Sequence[Event]) -> dict[Place, str]:
         assert step.result is not None
         if (later := step.replaced_by) and later.output.text != step.output.text:
             shown[step.at, step.result] = _mark(scene, step, f"Replaced by {later.handle}")
-        elif step.changed_by and not step.output.fields:
+        elif step.changed_by and not step.output.fields and step.call.name not in scene.shaped_tools:
             given = well_formed(scene.entries[step.at].view.results[step.result].text)
             shown[step.at, step.result] = f"{given}\n[Out of date: a later call ({step.changed_by.handle}) changed it]"
     return shown

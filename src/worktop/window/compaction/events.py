@@ -11,6 +11,7 @@ from worktop.window.compaction.calls import Action, action_of
 from worktop.window.compaction.parts import LONGEST, Part, sentences, whole
 from worktop.window.compaction.results import ID_FIELD, Output
 from worktop.window.history import Answer, Entry, exchanges, pair
+from worktop.window.overrides import shaped
 from worktop.window.scene import Scene
 from worktop.window.unwrap import unwrapped
 from worktop.wire import Call
@@ -169,9 +170,10 @@ def _step(scene: Scene, answer: Answer, age: int, cleared: Set[tuple[int, int]])
     call = answer.call or Call("", "?", "")
     action = _action(scene, *answer.call_at) if answer.call_at else action_of(call)
     rule, from_file = scene.rule(answer.call), bool(action.files) and action.is_lookup
+    text = shaped(scene, answer)
+    given = entry.view.results[index].text if text is None else text
     output = entry.message.derived(
-        ("output", index, from_file, rule.omit_fields),
-        lambda: Output(entry.view.results[index].text, from_file, rule.omit_fields),
+        ("output", index, from_file, rule.omit_fields, text), lambda: Output(given, from_file, rule.omit_fields)
     )
     withdrawn = (answer.at, index) in cleared or not entry.retracted.isdisjoint((None, index))
     quotable = rule.shrink and not withdrawn and call.name != scene.reader

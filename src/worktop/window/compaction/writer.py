@@ -68,7 +68,7 @@ class Writer:
 
     def bare(self) -> list[Piece]:
         """Only the marks."""
-        return [self._scene.said("digest", gap[-1], f"[Left out: {self._span(gap)}]") for gap in self._gaps]
+        return [self._scene.said("digest", gap[-1], f"[Left out: {self._scene.handles(gap)}]") for gap in self._gaps]
 
     def pieces(self, picked: Mapping[Event, Set[int]], lists: int) -> list[Piece]:
         """`lists` is the most tokens for naming the files of calls that are not shown."""
@@ -85,13 +85,10 @@ class Writer:
                 (True, line) for line in self._files(events, picked, lists * len(events) // (len(self.leaving) or 1))
             ]
             heading = wording.continued if pieces or self._continues else wording.opening
-            text = "\n".join([heading.format(span=self._span(gap), reader=reader), *_fenced(told)])
+            text = "\n".join([heading.format(span=self._scene.handles(gap), reader=reader), *_fenced(told)])
             quotes = {event.at for event, places in chosen if _is_quoted(event, places)}
             pieces.append(scene.said("digest", gap[-1], text, tuple(sorted(quotes))))
         return pieces
-
-    def _span(self, gap: range) -> str:
-        return "-".join(dict.fromkeys(self._scene.entries[at].handle() for at in (gap[0], gap[-1])))
 
     def _speech(self, speech: Speech, places: Set[int]) -> str:
         view, wording = speech.entry.view, self._wording

@@ -1,8 +1,8 @@
-"""What surrounds a call's history: its budget, the tools that it shows, and the room that they leave."""
+"""The budget step: a call's window, the tools that it shows, and the room that they leave for the history."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from worktop import tokens
@@ -10,13 +10,15 @@ from worktop.cache import Cache
 from worktop.log.calibrations import Calibrations
 from worktop.log.log import Log
 from worktop.log.match import Match
-from worktop.log.prefix import PrefixCache, RequestPrefix
-from worktop.log.records import Choice, Frame
-from worktop.selection.services import Services
+from worktop.log.prefix import Blob, PrefixCache, RequestPrefix
+from worktop.log.records import Added, Choice, Frame
+from worktop.selection.ready import definitions
 from worktop.selection.tools import Toolbox
+from worktop.settings import Settings
 from worktop.stores import Key
 from worktop.window.budget import budget
 from worktop.window.history import latest_request
+from worktop.window.needs import Gathered
 from worktop.window.scene import Scene
 from worktop.wire import Wire
 
@@ -41,40 +43,67 @@ class FitCall(NamedTuple):
     add_tools: Sequence[str] = ()
 
 
-class Framer:
-    def __init__(self, services: Services) -> None:
-        self._services, self._settings = services, services.settings
+class Budgeted(NamedTuple):
+    call: FitCall
+    """With any ready tools added to its request."""
+    catalogue: Blob
+    """The tools of that request."""
+    prefix: RequestPrefix
+    """With only those that are shown."""
+    frame: Frame
+    scene: Scene
+
+
+class Budgeter:
+    def __init__(self, settings: Settings, has_compactor: bool, shaped_tools: Set[str]) -> None:
+        self._settings, self._has_compactor, self._shaped_tools = settings, has_compactor, shaped_tools
         self._counters = Cache[tuple[str, str], tokens.Counter](64)
-        self.prefixes = PrefixCache(services.settings.cache_mb * 2**20 // 4)
+        self.prefixes = PrefixCache(settings.cache_mb * 2**20 // 4)
         self.calibrations = Calibrations()
 
-    def counter(self, model: str, wire: Wire) -> tokens.Counter:
+    def _counter(self, model: str, wire: Wire) -> tokens.Counter:
         counter = self._counters.get((model, wire.api))
         if counter is None:
             counter = tokens.Counter(model, wire.api, self._settings.tokenizer)
             self._counters.put((model, wire.api), counter)
         return counter
 
-    def set_scene(
-        self, call: FitCall, prefix: RequestPrefix, log: Log, found: Match, remarks: list[str]
-    ) -> tuple[RequestPrefix, Frame, Scene]:
-        """The budget, the tools to show, and the room that they leave."""
+    def budget(
+        self, call: FitCall, own: RequestPrefix, added: tuple[str, ...], log: Log, found: Match, gathered: Gathered
+    ) -> Budgeted:
+        """`added` names the ready tools that join the request's `own`."""
+        call, prefix = self._with_tools(call, own, added)
+        catalogue = prefix.tools
         settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
-        model, counter = tokens.model_facts(call.model), self.counter(call.model, wire)
+        model, counter = tokens.model_facts(call.model), self._counter(call.model, wire)
         counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
         system, tools = prefix.system_tokens(wire, counter, counted_by), prefix.tools_tokens(counter, counted_by)
         toolbox = Toolbox.of(prefix.tools)
         reader = "recall" if "recall" in toolbox.ready else None
-        room = allowed.limit - system
-        scene = Scene(found.entries, wire, model, counter, counted_by, settings, room, 0, found.time, log.pins, reader)
-        scene.summaries = log.summaries
+        scene = Scene(
+            entries=found.entries,
+            wire=wire,
+            model=model,
+            counter=counter,
+            counter_name=counted_by,
+            settings=settings,
+            room=allowed.limit - system,
+            fixed_tokens=0,
+            now=found.time,
+            gathered=gathered,
+            pins=log.pins,
+            reader=reader,
+            summaries=log.summaries,
+            has_compactor=self._has_compactor,
+            shaped_tools=self._shaped_tools,
+        )
         if found.base and found.shared == len(found.base.entries):
             scene.counted = found.shared, found.base.tokens
 
         choice = None
-        if names := self._choose_tools(call, prefix, toolbox, scene, tools, found, remarks):
+        if names := self._choose_tools(call, prefix, toolbox, scene, tools, found):
             choice = Choice(names, prefix.tools.hash, len(toolbox.places), tools)
             prefix = self.prefixes.narrowed(prefix, toolbox.shown(names), last)
             tools = prefix.tools_tokens(counter, counted_by)
@@ -99,8 +128,18 @@ class Framer:
             alternate=alternate and wire.routed,
             markers=settings.cache_markers and model.cache_marker in wire.cache_markers,
             choice=choice,
+            added=Added(added, own.tools.hash) if added else None,
         )
-        return prefix, frame, scene
+        return Budgeted(call, catalogue, prefix, frame, scene)
+
+    def _with_tools(
+        self, call: FitCall, prefix: RequestPrefix, names: tuple[str, ...]
+    ) -> tuple[FitCall, RequestPrefix]:
+        if not names:
+            return call, prefix
+        more = definitions(names, call.wire)
+        request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
+        return call._replace(request=request), self.prefixes.extended(prefix, more, (call.wire.api, names))
 
     def _choose_tools(
         self,
@@ -110,7 +149,6 @@ class Framer:
         scene: Scene,
         all_tokens: int,
         found: Match,
-        remarks: list[str],
     ) -> list[str]:
         """Empty to show them all. `scene.room` does not yet allow for tools, and `all_tokens` is what they take."""
         last, limit = found.base.frame if found.base else None, toolbox.limit(self._settings.max_tools)
@@ -124,12 +162,10 @@ class Framer:
             return shown.tools_tokens(scene.counter, scene.counter_name) <= (most if limit else share)
 
         return toolbox.choose(
-            self._services,
-            found.entries,
+            scene,
             spoke=(latest_request(found.entries) or 0) >= found.shared,
             tool_choice=call.request.get("tool_choice"),
             current=last.choice.names if last and last.choice else (),
             limit=limit or max(len(toolbox.places) * share // all_tokens, 1),
             fits=fits,
-            remarks=remarks,
         )

@@ -1,0 +1,183 @@
+"""One call, step by step: parse, match, budget, gather, plan, append, render.
+
+The steps from match to render run under the session's lock, and do no I/O but the append. Where one needs data from
+outside, it says so; that is gathered with the lock released, and the steps run again.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from worktop.budgeting import Budgeted, Budgeter, FitCall
+from worktop.errors import DoesNotFit, StoreUnavailable
+from worktop.fitted import Fitted
+from worktop.gather import Gatherer
+from worktop.log.decide import prior_of, record_of
+from worktop.log.log import Log
+from worktop.log.logs import UNNAMED, Logs
+from worktop.log.match import GivenHistory, Match, Reader, match
+from worktop.log.memories import restore_text, notes_without_text
+from worktop.log.prefix import RequestPrefix
+from worktop.log.records import CallRecord
+from worktop.report import report_of
+from worktop.selection.adding import due_after, due_at_once
+from worktop.selection.index import learn
+from worktop.selection.notes import Selection
+from worktop.selection.ready import BuiltinToolExecutor
+from worktop.selection.services import Services
+from worktop.selection.tools import Toolbox
+from worktop.session import Session, VisibleHistory
+from worktop.window.needs import Gathered, NeedsData
+from worktop.window.notes import application_notes, lasting_and_passing, left_out
+from worktop.window.origins import origins
+from worktop.window.plan import Extras, Plan, plan
+from worktop.window.render import render
+from worktop.window.scene import size
+
+if TYPE_CHECKING:
+    from worktop.summaries.summarizer import Summarizer
+
+MAX_ATTEMPTS = 100
+
+
+@dataclasses.dataclass(slots=True)
+class _Parsed:
+    """A call's request, read against its log."""
+
+    call: FitCall
+    reader: Reader
+    system: list[Any]
+    history: GivenHistory
+    prefix: RequestPrefix
+    prefix_hashes: list[bytes]
+    """Empty when the caller named the session."""
+
+
+class _Decision(NamedTuple):
+    budgeted: Budgeted
+    plan: Plan
+    remarks: list[str]
+
+
+@dataclasses.dataclass
+class Pipeline:
+    logs: Logs
+    services: Services
+    budgeter: Budgeter
+    gatherer: Gatherer
+    summarizer: Summarizer | None
+    clock: Callable[[], float]
+
+    def fit(self, call: FitCall) -> Fitted:
+        log, parsed = self._parse(call)
+        gathered, attempts = Gathered(), 0
+        while attempts < MAX_ATTEMPTS:
+            try:
+                with log.lock:
+                    found = match(log, parsed.history, call.wire, self.clock())
+                    if target := self.logs.target_log(log, found, parsed.prefix_hashes):
+                        decision = self._decide(parsed, log, found, gathered)
+                        if record := self._append(decision, parsed, log, target, found):
+                            self._start_background_work(decision, target, found)
+                            return self._render(decision, parsed, target, record)
+                    # Another worker wrote first. The history may even be a request that it fitted.
+                    log, attempts = target or log, attempts + 1
+                    if not parsed.prefix_hashes:
+                        parsed.history = parsed.reader.read(log.head)
+            except NeedsData as missing:
+                self.gatherer.fetch(missing.need, gathered, log, call.workflow)
+        raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
+
+    def _parse(self, call: FitCall) -> tuple[Log, _Parsed]:
+        """Find the call's log, and copy and check the messages that are new to it."""
+        system, items = call.wire.split(call.request)
+        reader = Reader(call.wire, items, len(system))
+        log, history, prefix_hashes = self.logs.locate(call.key, reader)
+        last = history.candidate.frame if history.candidate else None
+        prefix = self.budgeter.prefixes.read(call.wire, call.request, system, last)
+        return log, _Parsed(call, reader, system, history, prefix, prefix_hashes)
+
+    def _decide(self, parsed: _Parsed, log: Log, found: Match, gathered: Gathered) -> _Decision:
+        """Budget and plan. If the plan leaves out what a ready tool would reach, do both again with that tool."""
+        call, tools = parsed.call, parsed.prefix.tools
+
+        def with_tools(added: tuple[str, ...]) -> _Decision:
+            budgeted = self.budgeter.budget(call, parsed.prefix, added, log, found, gathered)
+            decision = self._plan(budgeted, log, found)
+            if (due := due_after(call.add_tools, tools, added, budgeted.frame, decision.plan.pieces)) != added:
+                with suppress(DoesNotFit):  # then this plan has to do without them
+                    return with_tools(due)
+            return decision
+
+        return with_tools(due_at_once(call.add_tools, tools, found, self.services.settings.max_tools))
+
+    def _plan(self, budgeted: Budgeted, log: Log, found: Match) -> _Decision:
+        call, scene = budgeted.call, budgeted.scene
+        prior = prior_of(log, found, budgeted.frame)
+        selection = Selection(scene, prior, log, self.services.has_index, self.services.has_embedder)
+        prior = prior._replace(outdated=prior.outdated or selection.index.withdrawn)
+        if not selection.index.withdrawn:  # the log stores the ids of memories, and not their text
+            restore_text(notes_without_text(prior.pieces), selection.index.memory_texts)
+        notes = application_notes(scene, call.notes)
+        staying, closing = lasting_and_passing(scene, notes, call.instructions, named=call.key.session != UNNAMED)
+        decided = plan(scene, prior, Extras(selection.front(bool(prior.outdated)), staying, selection.notes, closing))
+
+        behind = self.summarizer.remarks(log.key) if self.summarizer and decided.rewrite else []
+        remarks = [*behind, *scene.gathered.warnings, *left_out(call.notes, notes, decided.pieces)]
+        return _Decision(budgeted, decided, list(dict.fromkeys(remarks)))
+
+    def _append(self, decision: _Decision, parsed: _Parsed, log: Log, target: Log, found: Match) -> CallRecord | None:
+        """Store the new messages and the plan as one record. None if another worker wrote to `target` first."""
+        scene = decision.budgeted.scene
+        new = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
+        for entry in new.values():  # the count is stored with the message
+            entry.tokens, entry.counted_by = scene.tokens(entry), scene.counter_name
+        record = record_of(log, target, found, decision.budgeted.frame, decision.plan)
+        record.blobs, record.remarks = decision.budgeted.prefix.blobs(target.blobs), decision.remarks
+        return record if self.logs.append(target, record, new, parsed.prefix_hashes) else None
+
+    def _start_background_work(self, decision: _Decision, log: Log, found: Match) -> None:
+        """What later calls will want: memories and summaries."""
+        budgeted = decision.budgeted
+        learn(self.services, log.key, budgeted.call.workflow, found.entries[found.shared :])
+        if self.summarizer:
+            self.summarizer.consider(log, budgeted.scene, budgeted.frame.window)
+
+    def _render(self, decision: _Decision, parsed: _Parsed, log: Log, record: CallRecord) -> Fitted:
+        """The request to send. `log` has just taken `record`."""
+        call, catalogue, _, frame, scene = decision.budgeted
+        branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(scene.entries))
+        given, toolbox, counted = parsed.history.given, Toolbox.of(catalogue), scene.fixed_tokens + size(branch.pieces)
+        request = call.request
+        if frame.choice:
+            request = {**request, "tools": [request["tools"][at] for at in toolbox.shown(frame.choice.names)]}
+        marked = frame.markers and counted * frame.calibration.scale >= scene.model.cache_minimum
+        request = render(
+            call.wire,
+            request,
+            parsed.system,
+            branch.pieces,
+            branch.entries,
+            given,
+            alternate=frame.alternate,
+            marked_from=(record.cached or 0) if marked else None,
+        )
+        epoch = log.cursor.epoch
+        visible = VisibleHistory(branch.entries, frame, epoch) if parsed.prefix_hashes else None
+        session = Session(self.logs, log.key, self.clock, visible)
+        # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
+        comparable = not toolbox.served and not any(map(call.request.get, call.wire.fetching_options))
+        return Fitted(
+            request,
+            call.wire.api,
+            partial(report_of, log.key.session, log.calls, record, branch),
+            session,
+            BuiltinToolExecutor(
+                self.services, self.logs, log.key, epoch, session, branch.entries, catalogue, call.workflow, scene.room
+            ),
+            partial(self.budgeter.calibrations.observe, log, frame, counted) if comparable else None,
+            frame.added.names if frame.added else (),
+            partial(origins, call.wire, branch.pieces, branch.entries, given, frame.alternate),
+        )
