@@ -32,8 +32,8 @@ def tools(fitted):
 
 
 @pytest.mark.parametrize(("story", "question"), [(STORY, QUESTION), ("邻居养的乌龟总睡在钢琴底下。", "乌龟睡在哪里？")])
-def test_an_old_turn_is_recalled_beside_the_request(api, engine, story, question):
-    talk = told(api, story)
+def test_an_old_turn_is_recalled_beside_the_request(api, engines, story, question):
+    engine, talk = engines(shares={"digest": 0.2}), told(api, story)
     assert story not in shown(engine.send(talk))
     fitted = engine.send(talk.reply("Anything else?").user(question))
     assert story in words(history(fitted.request)[-2]) and history(fitted.request)[-1]["role"] == "user"
@@ -60,7 +60,7 @@ def test_a_recalled_speaker_keeps_their_name_and_this_turn_is_told_apart(engine)
 
 def test_a_retraction_reaches_what_an_older_version_recalled(engine):
     talk = told(CLAUDE).step(f"```data from earlier in this conversation\n#52 assistant: {STORY}\n```", tool="recall")
-    engine.send(talk).session.retract("#4")
+    engine.send(talk).session.retract("#52")
     assert "piano" not in shown(engine.send(talk))
 
 
@@ -113,7 +113,7 @@ def test_recall_sees_only_the_current_branch_and_nothing_retracted(api, engine):
     fitted = engine.send(talk)
     assert STORY in shown(fitted)
     assert STORY not in shown(engine.send(told(api, "Nothing to tell.").reply("So?").user(QUESTION)))
-    fitted.session.retract("#4")
+    fitted.session.retract("#52")
     assert "piano" not in fitted.answer("recall", {"query": "tortoise"})
     assert "piano" not in shown(engine.send(talk))
 
@@ -133,21 +133,21 @@ def test_the_recall_tool_searches_and_reads_by_page(api, engine, session):
         fitted.answer("lookup", "{}")
 
 
-@pytest.mark.parametrize("asked", [{"query": "tortoise"}, {"handle": "#4"}, {"handle": "#2-#6"}])
+@pytest.mark.parametrize("asked", [{"query": "tortoise"}, {"handle": "#52"}, {"handle": "#50-#54"}])
 def test_a_retraction_reaches_what_recall_returned_before_it(api, engine, asked):
     talk = told(api)
     fitted = engine.send(talk)
-    talk.step(fitted.answer("recall", asked), tool="recall").step(fitted.answer("recall", {"handle": "#5"}))
+    talk.step(fitted.answer("recall", asked), tool="recall").step(fitted.answer("recall", {"handle": "#53"}))
     assert STORY in shown(engine.send(talk))
     fitted.session.retract("#52")
     text = shown(engine.send(talk))
-    assert "piano" not in text and "data from #5" in text
+    assert "piano" not in text and "data from #53" in text
 
 
 def test_a_deleted_session_answers_nothing(engine):
     fitted = engine.send(told(CLAUDE))
     fitted.session.delete()
-    assert "piano" not in fitted.answer("recall", {"query": "tortoise"}) + fitted.answer("recall", {"handle": "#4"})
+    assert "piano" not in fitted.answer("recall", {"query": "tortoise"}) + fitted.answer("recall", {"handle": "#52"})
 
 
 def test_passages_are_cited_once_and_numbers_go_on(api, engine):

@@ -20,7 +20,7 @@ from frameworks import (
 )
 
 from support import CHAT, CLAUDE, RESPONSES, Provider, Reply, ToolCall, blocks, history, words
-from worktop import MissingExtra, count_tokens
+from worktop import Engine, MissingExtra, count_tokens
 
 TASK = "请逐个查询我的包裹。我的订单号是 YS20270109-58316，收货地址不要改。"
 MODES = ("sync", "async", "streamed")
@@ -100,7 +100,7 @@ def test_an_image_and_signed_replies_go_on_from_turn_to_turn(framework, api, eng
 
 
 @every_pair
-def test_recall_reads_what_left_the_window(framework, api, engine, provider):
+def test_recall_reads_what_left_the_window(framework, api, provider):
     def get_parcel(number: int) -> str:
         """Look a parcel up."""
         return "".join(f"包裹{number}的第{line}段旅程经过了一座小城，天气晴朗。\n" for line in range(120))
@@ -108,7 +108,8 @@ def test_recall_reads_what_left_the_window(framework, api, engine, provider):
     wanted = "包裹1的第77段旅程"
     provider.script.extend([*lookups(api, 6), Reply(calls=[ToolCall("recall", {"query": wanted})])])
 
-    framework(engine, provider, api, [get_parcel]).say(TASK)
+    with Engine(window=8_000, store="memory://", shares={"digest": 0.03}) as engine:
+        framework(engine, provider, api, [get_parcel]).say(TASK)
 
     *_, before, after = sent(provider)
     assert wanted not in words(before)
@@ -251,7 +252,7 @@ def test_a_missing_framework_names_its_extra(module, needs, monkeypatch):
 
 
 @every_pair
-def test_recall_shows_an_image_that_left_the_window(framework, api, engine, provider):
+def test_recall_shows_an_image_that_left_the_window(framework, api, provider):
     recall = Reply(calls=[ToolCall("recall", {"handle": "#3"})])
     provider.script.extend(["你好。", "看到了。", *lookups(api, 12, width=7), "查完了。", recall, "是红色的。"])
     agent = framework(engine, provider, api)

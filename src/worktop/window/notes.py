@@ -87,7 +87,8 @@ def stale_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
 
 def pointed_to_notes(scene: Scene, pieces: Sequence[Piece]) -> list[Piece]:
     """A client may answer a second read with "unchanged, see above". These bring back what is no longer above."""
-    entries, newest = scene.entries, newest_exchange(scene.entries)
+    entries = scene.entries
+    newest = newest_exchange(entries) if entries else range(0)
     if not any(len(result.text) < REMARK for at in newest for result in entries[at].view.results):
         return []
     whole = {piece.at for piece in pieces if piece.whole}

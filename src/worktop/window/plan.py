@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from worktop.errors import DoesNotFit
+from worktop.window.compaction import tuning
 from worktop.window.depth import working_size
 from worktop.window.due import BY_TURNS, due
 from worktop.window.essentials import claim, essentials, size_among
@@ -94,7 +95,7 @@ def _rewritten(scene: Scene, prior: Prior, extras: Extras, keep_from: int | None
     space = room - size(notes)
     pieces = laid_out(space)
     selected = extras.select(pieces + notes, space - size_among(needed, pieces) - marks(needed), True)
-    if selected and size(pieces + selected) > space:  # what was selected displaces the digest
+    if selected and size(pieces + selected) > space * (1 - tuning.HEADROOM):  # it displaces the timeline
         pieces = laid_out(space - size(selected))
         selected = extras.select(pieces + notes, space - size(pieces), True)
     recalled = within(pointed_to_notes(scene, pieces), space - size(pieces + selected))

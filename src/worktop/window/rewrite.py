@@ -69,7 +69,9 @@ class Layout:
         cut = self._cut(keep_from)
         messages = self._messages(cut)
         if len(messages) == len(self._scene.entries):
-            return messages
+            # Nothing has left, but a long paste may be cut, and have a summary.
+            pastes = [replace(piece, layer="notes") for piece in self._summaries(messages, 0)]
+            return sorted([*messages, *pastes], key=lambda piece: piece.at) if pastes else messages
         by_size = keep_from is None and not self._scene.settings.keep_turns and not self._scene.has_compactor
         if by_size and not any(piece.layer == "digest" for piece in cached) and (lighter := self._lighter(cut)):
             return lighter
@@ -133,7 +135,8 @@ class Layout:
 
     def _summaries(self, messages: Sequence[Piece], cut: int) -> list[Piece]:
         room = self._room - size(messages) - self._marks
-        return summary_pieces(self._scene, cut, int(min(self._depth.fresh, room) * tuning.SUMMARY))
+        whole = {piece.at for piece in messages if piece.whole}
+        return summary_pieces(self._scene, cut, whole, int(min(self._depth.fresh, room) * tuning.SUMMARY))
 
     def _afresh(self, messages: list[Piece], cut: int) -> list[Piece]:
         summaries = self._summaries(messages, cut)

@@ -11,7 +11,7 @@ from worktop.window.overrides import overridden
 from worktop.window.scene import Piece, Scene
 from worktop.window.squeeze import excerpt_result
 from worktop.window.text import call_label, without_floods, without_noise
-from worktop.window.unwrap import readable
+from worktop.window.unwrap import mcp_text, readable
 from worktop.wire import Call, Form
 
 WORTH_A_POINTER = 200  # characters
@@ -141,7 +141,7 @@ class Shaper:
             text, why = override, "shaped" if call.name in scene.shaped_tools else "fields left out"
         elif scene.rule(call).shrink and call.name != scene.reader:
             if len(given) > WORTH_A_POINTER and (first := self._results.get(given)) and _outweighs(scene, given):
-                opening = " ".join(clip(text.strip(), 60).split())
+                opening = " ".join(clip(mcp_text(text)[0].strip(), 60).split())
                 text, why = (
                     f"[Identical to the result above that begins “{opening}” ({first[0].handle(first[1])})]",
                     "repeat",

@@ -1,6 +1,6 @@
 """A model's summaries as the window sees them: which of them stand for a history, and how they are shown."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from hashlib import blake2b
 
 from worktop.text import fenced, is_chinese
@@ -59,10 +59,10 @@ def shortened(sections: Sections, excess: int, count: Callable[[str], int]) -> S
     return kept
 
 
-def summary_pieces(scene: Scene, cut: int, limit: int) -> list[Piece]:
-    """Within `limit` tokens: the latest summary of the messages before `cut`, then those of long pastes."""
+def summary_pieces(scene: Scene, cut: int, whole: Set[int], limit: int) -> list[Piece]:
+    """Within `limit` tokens: the latest summary of the messages before `cut`, then those of pastes not `whole`."""
     known = standing(scene.summaries, scene.entries, newest_exchange(scene.entries).start)
-    usable = [one for one in known if one.sections and (one.stop <= cut or one.paste)]
+    usable = [one for one in known if one.sections and (one.stop <= cut or (one.paste and one.stop - 1 not in whole))]
     pastes = list({one.stop: one for one in usable if one.paste}.values())[-MOST_PASTES:]
     chosen = [one for one in usable if not one.paste][-1:] + pastes[::-1]
     pieces = []

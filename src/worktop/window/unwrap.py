@@ -17,6 +17,7 @@ _STRING = re.compile(r""""(?<!\\")((?:[^"\\\n]++|\\.)*+)(?:"|\\?\Z)|'(?<!\\')((?
 _PRINTOUT = re.compile(r"\w+[=(]|[\[{]")
 # As JSON, or as Python prints it.
 _MCP_RESULT = re.compile(r"""\W*(?:_?meta\W+\w+\W+)?content\W+(?:TextContent\()?type\W+text\W+text"?[:=] ?(?=["'])""")
+_MCP_BLOCK = re.compile(r"type\W{1,6}(?:text|image|audio|resource)\b")
 _MCP_ERROR = re.compile(r"isError\W+[Tt]rue")
 _LABEL = re.compile(r"([^\n{\[]{1,80}:)\s*+(?=[{\[])")
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|U000[0-9a-f]{5}|x[0-9a-fA-F]{2}|[bfnrt\\"'/])""")
@@ -29,12 +30,12 @@ def readable(text: str) -> list[Row] | None:
 
 
 def mcp_text(text: str) -> tuple[str, bool]:
-    """The text inside an MCP result that holds nothing else, and whether it is marked as an error."""
+    """The text inside an MCP result that has only one block, and whether it is marked as an error."""
     failed = False
     for _ in range(MOST_WRAPPINGS):
         opening = _MCP_RESULT.match(text)
         string = opening and _STRING.match(text, opening.end())
-        if not string or len(rest := text[string.end() :]) > WORTH_UNWRAPPING:
+        if not string or _MCP_BLOCK.search(rest := text[string.end() :]):
             break
         text, failed = _contents(string), failed or bool(_MCP_ERROR.search(rest))
     return text, failed

@@ -10,8 +10,8 @@ from worktop.window.compaction import tuning
 from worktop.window.compaction.parts import LONGEST, Part, blocks
 from worktop.wire import Call
 
-_PATH = re.compile(r"(?!\w+://)[\w@~:./\\-]*+(?<=[A-Za-z\d])")
-_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z\d]{0,5}$")
+_PATH = re.compile(r"(?:[A-Za-z]:)?[\w@~./\\-]++")
+_EXTENSION = re.compile(r"\w\.[A-Za-z][A-Za-z\d]{0,5}$")
 _REDIRECT = re.compile(r"(?:\s>>?|\btee(?: -a)?|^\*\*\* \w+ File:|^\+\+\+) *([\w@~./-]+)", re.M)
 _IN_PLACE = re.compile(r"\b(?:sed|perl) +-\w*i|(?:^|[;&] *)(?:rm|mv|git (?:checkout|restore)) ")
 

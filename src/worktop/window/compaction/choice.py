@@ -91,7 +91,9 @@ class Choice:
 
     def _density(self, pick: Pick) -> float:
         """With the parts that it needs."""
-        picks = [one for one in dict.fromkeys(_with_context(*pick)) if one not in self._picked and one[0] is pick[0]]
+        picks = [
+            one for one in dict.fromkeys(_with_context(*pick)) if one not in self._picked and one[0] in self._leaving
+        ]
         tokens = sum(event.parts[at].tokens for event, at in picks) + (0 if pick[0] in self._opened else LABEL_TOKENS)
         event, at = pick
         siblings = 0 if isinstance(event, Speech) or event.parts[at].code else self._opened[event]
@@ -126,10 +128,13 @@ def _all(event: Event) -> list[Pick]:
 def _with_context(event: Event, at: int) -> Iterator[Pick]:
     """A part, and all that it would mislead without."""
     offset = 0 if not isinstance(event, Step) else event.results_from if at >= event.results_from else 1
+    is_last = at == len(event.parts) - 1
     yield event, at
     while (parent := event.parts[at].parent) is not None:
         at = parent + offset
         yield event, at
+    if isinstance(event, Speech) and event.announces and is_last:
+        yield event.announces, LINE
     if isinstance(event, Step):
         yield event, LINE
         if later := event.outdated_by:

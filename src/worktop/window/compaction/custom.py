@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from worktop.plugins import HistoryMessage
-from worktop.text import fenced, well_formed
+from worktop.text import fenced
 from worktop.window.excerpt import excerpt
 from worktop.window.needs import Need
 from worktop.window.scene import Piece, Scene, size

@@ -26,6 +26,8 @@ class Speech:
     """In exchanges."""
     entry: Entry
     speaker: Speaker
+    announces: Step | None = None
+    """The call that its last sentence leads to."""
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -66,6 +68,11 @@ class Step:
     changes_a_record: bool = False
     pointed_to_by: Step | None = None
     """The same call made again, which answered with only a remark, such as that nothing has changed."""
+
+    @property
+    def reads(self) -> bool:
+        """Whether it shows the files that it names, and does not run or change them."""
+        return not self.action.writes and self.output.is_file and not self.output.cause
 
     @property
     def acts(self) -> bool:
@@ -142,22 +149,25 @@ def _repeats(step: Step, last: Step) -> bool:
 def events_in(scene: Scene, span: range, age: int, cleared: Set[tuple[int, int]]) -> list[Event]:
     entries = scene.entries
     answers, unanswered = pair(entries, span)
-    events: list[Event] = [_step(scene, answer, age, cleared) for answer in answers]
+    steps = [_step(scene, answer, age, cleared) for answer in answers]
     for at, index in unanswered:
         call = entries[at].view.calls[index]
         output = Output("", False, ())
-        events.append(Step(at, age, entries[at].handle(), call, _action(scene, at, index), output, None, False))
+        steps.append(Step(at, age, entries[at].handle(), call, _action(scene, at, index), output, None, False))
     speeches = []
     for at in span:
         entry, view = entries[at], entries[at].view
         if None not in entry.retracted and (view.text.strip() or (view.attachments and not view.results)):
             speeches.append(Speech(at, age, entry, "user" if view.role == "tool" else view.role))
+    for speech in speeches:
+        speech.announces = steps[0] if steps and speech.speaker == "assistant" else None
 
     def order(event: Event) -> tuple[int, bool]:
         """Within a message, results come before the user's words, and the model's words before its calls."""
         return event.at, isinstance(event, Speech) == (entries[event.at].view.role == "tool")
 
-    return sorted([*speeches, *events], key=order)
+    events: list[Event] = [*speeches, *steps]
+    return sorted(events, key=order)
 
 
 def _action(scene: Scene, at: int, index: int) -> Action:

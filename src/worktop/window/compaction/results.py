@@ -125,6 +125,8 @@ class Output:
         lines = self._lines
         if self.kind == "short":
             said = " ⏎ ".join(map(str.strip, lines)) or ("" if self.status else '""')
+        elif not self.cause and self.kind == "text" and self.is_prose and not self._from_file:  # its title
+            said = f"{clip(lines[0].strip(), tuning.OUTCOME // 2)} […{len(lines)}]"
         elif self.cause or self.kind == "log" or (self.kind == "text" and not self._from_file):
             said = f"{'… ' * (len(lines) > 1)}{clip((self.cause or lines[-1]).strip(), tuning.OUTCOME)}"
         else:

@@ -15,8 +15,6 @@ from worktop.window.compaction.worth import Worth
 from worktop.window.compaction.writer import Writer
 from worktop.window.scene import Piece, Scene, size
 
-FENCE_TOKENS = 4
-
 
 def timeline(
     scene: Scene, events: Sequence[Event], gaps: Sequence[range], shown: Sequence[Piece], limit: int, most: int
@@ -26,7 +24,7 @@ def timeline(
     Together they take about `limit` tokens, and up to `most` where the user's words or the working set need them.
     """
     writer = Writer(scene, events, gaps, shown)
-    framing = size(writer.pieces({}, 0)) + FENCE_TOKENS * len(gaps)
+    framing = writer.framing()
     choice = _choose(scene, events, writer, shown, limit - framing, most - framing)
     while True:
         picked = choice.picked()
@@ -51,7 +49,9 @@ def _choose(
     # 1. What the requests in view would mislead without, and the latest of those that leave.
     choice.add_context([turn for turn in turns if turn.request.at in in_view], most)
     choice.add_turns(turns[-tuning.LATEST_TURNS :], int(most * tuning.LATEST_TURNS_SHARE))
-    # 2. The working set.
+    # 2. The working set, and the proposal that the latest request answers.
+    proposal = [reply for turn in turns[-2:-1] for reply in turn.replies[-1:]]
+    choice.add_whole(proposal, min(choice.tokens + int(most * tuning.PROPOSAL_SHARE), most))
     choice.add_whole(standing(events), min(choice.tokens + int(most * tuning.WORKING_SET_SHARE), most))
     limit = min(max(limit, choice.tokens + limit // 2), most)
     # 3. The other turns. None may be left out of an addition for which there is space.
@@ -63,6 +63,7 @@ def _choose(
     choice.add_actions(min(choice.tokens + int(limit * tuning.ACTIONS_SHARE), limit))
     choice.add_whole((step for step in writer.outdating if step.output.fields or step.output.kind == "short"), limit)
     choice.add_whole(being_edited(events), min(choice.tokens + int(limit * tuning.EDITED_SHARE), limit))
-    # 5. Whatever is worth most for its size.
+    # 5. Whatever is worth most for its size, and more turns if that leaves space.
     choice.add_best(limit)
+    choice.add_turns(turns, limit)
     return choice

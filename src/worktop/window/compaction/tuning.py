@@ -33,8 +33,8 @@ LEAST_OF_AN_ADDITION = 0.6
 TASK_TURNS = 3
 """The task is the longest of the user's last few different messages."""
 LATEST_TURNS = 6
-LATEST_TURNS_SHARE, WORKING_SET_SHARE = 0.8, 0.4
-"""Of the most that the timeline can take, so these two may take it past its usual size."""
+LATEST_TURNS_SHARE, PROPOSAL_SHARE, WORKING_SET_SHARE = 0.8, 0.2, 0.4
+"""Of the most that the timeline can take, so these may take it past its usual size."""
 TURNS_SHARE, ACTIONS_SHARE, EDITED_SHARE, FILE_LISTS_SHARE = 0.55, 0.15, 0.4, 0.06
 EDITED_FOR = 80
 """Exchanges since its last change, for which a file counts as being edited."""

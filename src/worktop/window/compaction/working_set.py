@@ -25,7 +25,7 @@ def link(events: Sequence[Event]) -> None:
         if later := same_call.get((step.call.name, step.call.arguments)):
             if is_remark(later, step):
                 step.pointed_to_by = later
-            elif not step.action.writes and not (later.output.cause and later.action.is_lookup):
+            elif not step.action.writes and not step.acts and not (later.output.cause and later.action.is_lookup):
                 step.replaced_by = later
         if not step.replaced_by:
             same_call[step.call.name, step.call.arguments] = step
@@ -33,7 +33,7 @@ def link(events: Sequence[Event]) -> None:
             name = _short(file)
             if step.action.writes and not step.output.cause:
                 last_write.setdefault(name, step)
-            elif name in last_write and not step.action.writes and step.output.kind in ("code", "text"):
+            elif name in last_write and step.reads:
                 step.changed_by = last_write[name]
         if ids := _ids(step):
             versions = same_record.setdefault(ids[0], [])

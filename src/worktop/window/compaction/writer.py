@@ -8,7 +8,9 @@ from typing import NamedTuple
 from worktop.text import fence_for, is_chinese
 from worktop.window.compaction.events import Event, Speech, Step
 from worktop.window.compaction.parts import Part, without_repeated_columns
-from worktop.window.scene import Piece, Scene
+from worktop.window.scene import Piece, Scene, size
+
+FENCE_TOKENS = 4
 
 
 class Wording(NamedTuple):
@@ -68,7 +70,13 @@ class Writer:
 
     def bare(self) -> list[Piece]:
         """Only the marks."""
-        return [self._scene.said("digest", gap[-1], f"[Left out: {self._scene.handles(gap)}]") for gap in self._gaps]
+        return [self._scene.said("digest", gap[-1], self._left_out(gap)) for gap in self._gaps]
+
+    def framing(self) -> int:
+        """The tokens of the headings and fences."""
+        heading = self._wording.continued if self._continues else self._wording.opening
+        first = self._scene.said("digest", 0, f"{heading}{self._wording.reader if self._scene.reader else ''}")
+        return first.tokens + size(self.bare()[1:]) + FENCE_TOKENS * len(self._gaps)
 
     def pieces(self, picked: Mapping[Event, Set[int]], lists: int) -> list[Piece]:
         """`lists` is the most tokens for naming the files of calls that are not shown."""
@@ -86,9 +94,13 @@ class Writer:
             ]
             heading = wording.continued if pieces or self._continues else wording.opening
             text = "\n".join([heading.format(span=self._scene.handles(gap), reader=reader), *_fenced(told)])
+            text = text if told else self._left_out(gap)
             quotes = {event.at for event, places in chosen if _is_quoted(event, places)}
             pieces.append(scene.said("digest", gap[-1], text, tuple(sorted(quotes))))
         return pieces
+
+    def _left_out(self, gap: range) -> str:
+        return f"[Left out: {self._scene.handles(gap)}]"
 
     def _speech(self, speech: Speech, places: Set[int]) -> str:
         view, wording = speech.entry.view, self._wording
@@ -125,7 +137,7 @@ class Writer:
         steps = [event for event in reversed(events) if isinstance(event, Step) and event.action.files]
         named = {(file, step.action.writes) for step in steps if step in picked for file in step.action.files}
         for label, writes in ((self._wording.changed, True), (self._wording.read, False)):
-            done = (step for step in steps if step.action.writes == writes and not step.output.cause)
+            done = (step for step in steps if (step.action.writes and not step.output.cause if writes else step.reads))
             files = dict.fromkeys(file for step in done for file in step.action.files)
             listed = []
             for file in files:
