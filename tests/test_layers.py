@@ -52,3 +52,16 @@ def test_no_modules_import_each_other():
                 graph[module] |= {name if name in paths else node.module for name in names}
     assert "worktop.engine" in graph["worktop"]
     TopologicalSorter(graph).prepare()
+
+
+def test_the_planner_imports_nothing_that_does_io():
+    """It reads what it needs from `Gathered`, and has the time as a value."""
+    allowed = {"collections", "copy", "dataclasses", "datetime", "functools", "hashlib", "heapq", "itertools", "json"}
+    allowed |= {"math", "msgspec", "re", "typing"}
+    own = {"window", "wire", "tokens", "plugins", "settings", "errors", "text"}
+    for path in (SOURCE / "window").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            for name in [*names, *([node.module] if isinstance(node, ast.ImportFrom) else [])]:
+                top, _, rest = name.partition(".")
+                assert rest.partition(".")[0] in own if top == "worktop" else top in allowed, f"{path} imports {name}"

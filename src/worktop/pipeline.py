@@ -18,7 +18,7 @@ from worktop.log.decide import prior_of, record_of
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import GivenHistory, Match, Reader, match
-from worktop.log.memories import restore_text, notes_without_text
+from worktop.log.memories import notes_without_text, restore_text
 from worktop.log.prefix import RequestPrefix
 from worktop.log.records import CallRecord
 from worktop.report import report_of

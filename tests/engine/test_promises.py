@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import pytest
 
-from support import APIS, Conversation, blocks, check, history, words
+from support import APIS, Conversation, blocks, check, history, provider_count, words
 from support.formats import binds_reasoning
 from worktop import DoesNotFit, Engine, Fitted, InvalidInput, NotFound, count_tokens
+from worktop.search.recall import READ_PER_SEARCH
 
 SEEDS = range(int(os.environ.get("SEEDS", "4")))
 CALLS = 40
@@ -65,8 +66,6 @@ def run(request, tmp_path_factory):
     calls, sent = [], None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket, "socket", None)
-        # A new worker indexes a long history bit by bit. It then decides differently from `alone`, which is allowed.
-        patch.setattr("worktop.search.recall.READ_PER_SEARCH", 10**9)
         for number in range(CALLS):
             grew = talk.advance(sent, edits=True)
             if dice.random() < 0.03:
@@ -97,7 +96,7 @@ def run(request, tmp_path_factory):
 
 def test_it_fits(run):
     for call in run.calls:
-        assert count_tokens(call.fitted.request, api=run.api) + 200 <= run.window
+        check(call.fitted.request, run.api, run.window, provider_count)
 
 
 def test_it_is_valid(run):
@@ -147,9 +146,11 @@ def test_what_matters_stays(run):
 
 
 def test_the_cache_holds(run):
-    held = 0
+    held, longest = 0, 0
     for before, call in zip(run.calls, run.calls[1:], strict=False):
-        assert call.fitted.request == call.alone
+        # A new worker indexes a longer history bit by bit, so it may recall other turns. It must still keep the prefix.
+        longest = max(longest, len(words(call.given)))
+        assert call.fitted.request == call.alone or longest > READ_PER_SEARCH
         if call.grew and not call.fitted.report.rewrite:
             old, new = (read(one.fitted.request) for one in (before, call))
             if before.passing and not new.startswith(old):

@@ -1,6 +1,7 @@
 """A strict stand-in for the providers, and seeded conversations to send it. Nothing here imports worktop."""
 
 from support.conversations import Conversation
+from support.counting import provider_count
 from support.formats import APIS, CHAT, CLAUDE, RESPONSES, blocks, history, words
 from support.provider import Provider
 from support.replies import Failure, Reply, ToolCall
@@ -20,5 +21,6 @@ __all__ = [
     "blocks",
     "check",
     "history",
+    "provider_count",
     "words",
 ]
