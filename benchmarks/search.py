@@ -17,8 +17,8 @@ from common import QUICK, print_heading, print_machine, print_row, rounded, time
 
 from worktop import Engine
 from worktop.knowledge import Knowledge
+from worktop.retrieval.recall_index import Recall
 from worktop.search.ranker import Ranker
-from worktop.search.recall import Recall
 from worktop.stores.sqlite.connection import Database
 from worktop.stores.sqlite.index import SQLiteIndex
 

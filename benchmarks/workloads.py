@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from common import GOODS, MODEL, ORDER, REPLY, SYSTEM, conversation
 
-from worktop.window.summary import HEADINGS
+from worktop.context.compaction.summary import HEADINGS
 
 seeds = count(7_000)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support import APIS
-from worktop.wire import WIRES
+from worktop.formats import FORMATS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,10 +31,10 @@ def no_outside_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def no_lasting_formats():
-    known = dict(WIRES)
+    known = dict(FORMATS)
     yield
-    WIRES.clear()
-    WIRES.update(known)
+    FORMATS.clear()
+    FORMATS.update(known)
 
 
 @pytest.fixture(params=APIS)

@@ -58,8 +58,8 @@ def test_the_planner_imports_nothing_that_does_io():
     """It reads what it needs from `Gathered`, and has the time as a value."""
     allowed = {"collections", "copy", "dataclasses", "datetime", "functools", "hashlib", "heapq", "itertools", "json"}
     allowed |= {"math", "msgspec", "re", "typing"}
-    own = {"window", "wire", "tokens", "plugins", "settings", "errors", "text"}
-    for path in (SOURCE / "window").rglob("*.py"):
+    own = {"context", "formats", "tokens", "plugins", "settings", "errors", "text"}
+    for path in (SOURCE / "context").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [*names, *([node.module] if isinstance(node, ast.ImportFrom) else [])]:

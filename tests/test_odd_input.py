@@ -7,16 +7,16 @@ import pytest
 from support import CHAT, CLAUDE, RESPONSES
 from worktop import InvalidInput
 from worktop.agent.middleware.privacy import PATTERNS, ScrubbedStream, Scrubber
+from worktop.context.results.tables import rows_of
+from worktop.context.results.unwrap import unwrapped
 from worktop.evaluation.suite import read_suite
+from worktop.formats import FORMATS
 from worktop.search.chunks import chunks
-from worktop.window.records import rows_of
-from worktop.window.unwrap import unwrapped
-from worktop.wire import WIRES
 
 
 def relayed(api, events, hidden=()):
     given = b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + b"data: [DONE]\n\n"
-    reply = WIRES[api].reader(WIRES[api], {})
+    reply = FORMATS[api].reader(FORMATS[api], {})
     reply.hidden = hidden
     return given, reply.feed(given) + reply.feed(b"") + reply.close()
 

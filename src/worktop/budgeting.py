@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 from worktop import tokens
 from worktop.cache import Cache
+from worktop.context.budget import budget
+from worktop.context.history import latest_request
+from worktop.context.inputs import PlanInput
+from worktop.context.needs import Gathered
+from worktop.formats import Format
 from worktop.log.calibrations import Calibrations
 from worktop.log.log import Log
 from worktop.log.match import Match
 from worktop.log.prefix import Blob, PrefixCache, RequestPrefix
-from worktop.log.records import Added, Choice, Frame
-from worktop.selection.ready import definitions
-from worktop.selection.tools import Toolbox
+from worktop.log.records import Added, Choice, RequestConfig
+from worktop.retrieval.ready import definitions
+from worktop.retrieval.tools import Toolbox
 from worktop.settings import Settings
 from worktop.stores import Key
-from worktop.window.budget import budget
-from worktop.window.history import latest_request
-from worktop.window.needs import Gathered
-from worktop.window.scene import Scene
-from worktop.wire import Wire
 
 CROWDING_SHARE = 0.75
 """Of the room. Tools that take more than this crowd out the history, and some are chosen."""
@@ -33,7 +33,7 @@ class FitCall(NamedTuple):
     """The arguments of `Engine.fit`, checked."""
 
     request: Mapping[str, Any]
-    wire: Wire
+    fmt: Format
     model: str
     key: Key
     window: int | None
@@ -50,8 +50,8 @@ class Budgeted(NamedTuple):
     """The tools of that request."""
     prefix: RequestPrefix
     """With only those that are shown."""
-    frame: Frame
-    scene: Scene
+    config: RequestConfig
+    inputs: PlanInput
 
 
 class Budgeter:
@@ -61,11 +61,11 @@ class Budgeter:
         self.prefixes = PrefixCache(settings.cache_mb * 2**20 // 4)
         self.calibrations = Calibrations()
 
-    def _counter(self, model: str, wire: Wire) -> tokens.Counter:
-        counter = self._counters.get((model, wire.api))
+    def _counter(self, model: str, fmt: Format) -> tokens.Counter:
+        counter = self._counters.get((model, fmt.api))
         if counter is None:
-            counter = tokens.Counter(model, wire.api, self._settings.tokenizer)
-            self._counters.put((model, wire.api), counter)
+            counter = tokens.Counter(model, fmt.api, self._settings.tokenizer)
+            self._counters.put((model, fmt.api), counter)
         return counter
 
     def budget(
@@ -74,17 +74,17 @@ class Budgeter:
         """`added` names the ready tools that join the request's `own`."""
         call, prefix = self._with_tools(call, own, added)
         catalogue = prefix.tools
-        settings, wire, last = self._settings, call.wire, found.base.frame if found.base else None
-        model, counter = tokens.model_facts(call.model), self._counter(call.model, wire)
+        settings, fmt, last = self._settings, call.fmt, found.base.config if found.base else None
+        model, counter = tokens.model_facts(call.model), self._counter(call.model, fmt)
         counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
-        system, tools = prefix.system_tokens(wire, counter, counted_by), prefix.tools_tokens(counter, counted_by)
+        system, tools = prefix.system_tokens(fmt, counter, counted_by), prefix.tools_tokens(counter, counted_by)
         toolbox = Toolbox.of(prefix.tools)
-        reader = "recall" if "recall" in toolbox.ready else None
-        scene = Scene(
+        recall_tool = "recall" if "recall" in toolbox.ready else None
+        inputs = PlanInput(
             entries=found.entries,
-            wire=wire,
+            fmt=fmt,
             model=model,
             counter=counter,
             counter_name=counted_by,
@@ -94,26 +94,26 @@ class Budgeter:
             now=found.time,
             gathered=gathered,
             pins=log.pins,
-            reader=reader,
+            recall_tool=recall_tool,
             summaries=log.summaries,
             has_compactor=self._has_compactor,
             shaped_tools=self._shaped_tools,
         )
         if found.base and found.shared == len(found.base.entries):
-            scene.counted = found.shared, found.base.tokens
+            inputs.counted = found.shared, found.base.tokens
 
         choice = None
-        if names := self._choose_tools(call, prefix, toolbox, scene, tools, found):
+        if names := self._choose_tools(call, prefix, toolbox, inputs, tools, found):
             choice = Choice(names, prefix.tools.hash, len(toolbox.places), tools)
             prefix = self.prefixes.narrowed(prefix, toolbox.shown(names), last)
             tools = prefix.tools_tokens(counter, counted_by)
-        scene.room, scene.fixed_tokens = allowed.room(system, tools), system + tools
+        inputs.room, inputs.fixed_tokens = allowed.room(system, tools), system + tools
 
         alternate = settings.alternate_roles
         if alternate is None:
             alternate = bool(_ALTERNATING_MODELS.search(call.model))
-        frame = Frame(
-            api=wire.api,
+        config = RequestConfig(
+            api=fmt.api,
             model=call.model,
             counted_by=counted_by,
             system=prefix.system.hash,
@@ -125,44 +125,44 @@ class Budgeter:
             reserve=allowed.reserve,
             margin=allowed.margin,
             calibration=calibration,
-            alternate=alternate and wire.routed,
-            markers=settings.cache_markers and model.cache_marker in wire.cache_markers,
+            alternate=alternate and fmt.routed,
+            markers=settings.cache_markers and model.cache_marker in fmt.cache_markers,
             choice=choice,
             added=Added(added, own.tools.hash) if added else None,
         )
-        return Budgeted(call, catalogue, prefix, frame, scene)
+        return Budgeted(call, catalogue, prefix, config, inputs)
 
     def _with_tools(
         self, call: FitCall, prefix: RequestPrefix, names: tuple[str, ...]
     ) -> tuple[FitCall, RequestPrefix]:
         if not names:
             return call, prefix
-        more = definitions(names, call.wire)
+        more = definitions(names, call.fmt)
         request = {**call.request, "tools": [*(call.request.get("tools") or ()), *more]}
-        return call._replace(request=request), self.prefixes.extended(prefix, more, (call.wire.api, names))
+        return call._replace(request=request), self.prefixes.extended(prefix, more, (call.fmt.api, names))
 
     def _choose_tools(
         self,
         call: FitCall,
         prefix: RequestPrefix,
         toolbox: Toolbox,
-        scene: Scene,
+        inputs: PlanInput,
         all_tokens: int,
         found: Match,
     ) -> list[str]:
-        """Empty to show them all. `scene.room` does not yet allow for tools, and `all_tokens` is what they take."""
-        last, limit = found.base.frame if found.base else None, toolbox.limit(self._settings.max_tools)
-        most, share = int(scene.room * CROWDING_SHARE), int(scene.room * CHOSEN_SHARE)
-        crowded = all_tokens > most and all_tokens + scene.history_tokens > scene.room
-        if not limit and not (crowded and len(toolbox.places) > 1 and scene.room > 0):
+        """Empty to show them all. `inputs.room` does not yet allow for tools, and `all_tokens` is what they take."""
+        last, limit = found.base.config if found.base else None, toolbox.limit(self._settings.max_tools)
+        most, share = int(inputs.room * CROWDING_SHARE), int(inputs.room * CHOSEN_SHARE)
+        crowded = all_tokens > most and all_tokens + inputs.history_tokens > inputs.room
+        if not limit and not (crowded and len(toolbox.places) > 1 and inputs.room > 0):
             return []
 
         def fits(names: list[str]) -> bool:
             shown = self.prefixes.narrowed(prefix, toolbox.shown(names), last)
-            return shown.tools_tokens(scene.counter, scene.counter_name) <= (most if limit else share)
+            return shown.tools_tokens(inputs.counter, inputs.counter_name) <= (most if limit else share)
 
         return toolbox.choose(
-            scene,
+            inputs,
             spoke=(latest_request(found.entries) or 0) >= found.shared,
             tool_choice=call.request.get("tool_choice"),
             current=last.choice.names if last and last.choice else (),

@@ -11,6 +11,8 @@ from worktop import tokens, tracing
 from worktop.budgeting import Budgeter, FitCall
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
+from worktop.formats import CHAT, Json, format_for, format_named
+from worktop.formats.base import expect
 from worktop.gather import Gatherer, checked_plugins
 from worktop.log.expiry import Expiry
 from worktop.log.keys import checked_key, key_for
@@ -19,15 +21,13 @@ from worktop.log.match import Reader
 from worktop.pipeline import Pipeline
 from worktop.plugins import Compactor, Shaper
 from worktop.report import Report
-from worktop.selection import ready
-from worktop.selection.adding import ADDABLE
-from worktop.selection.services import Services
+from worktop.retrieval import ready
+from worktop.retrieval.adding import ADDABLE
+from worktop.retrieval.services import Searches
 from worktop.session import Session
 from worktop.settings import load_settings, seconds
 from worktop.stores import Index, Store, index_at, open_index, open_store
 from worktop.text import well_formed
-from worktop.wire import CHAT, Json, wire_for, wire_named
-from worktop.wire.base import expect
 
 if TYPE_CHECKING:
     from worktop.knowledge import Knowledge, Retriever
@@ -82,20 +82,20 @@ class Engine:
             self.index = index_at(self.settings.index) if self.settings.index else open_index(self.store)
             if self.index and (self.settings.index or own_store is None):  # else it shares the caller's connection
                 self._opened.callback(self.index.close)
-        self._services = Services(
+        self._searches = Searches(
             self.settings, self.index, clock, embedder, reranker, retriever, assistant, shapers.keys()
         )
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
-        expiry = Expiry(self.store, lifetime, clock, self._services.release)
-        self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._services.forget, expiry)
+        expiry = Expiry(self.store, lifetime, clock, self._searches.release)
+        self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._searches.forget, expiry)
         self._summarizer: Summarizer | None = None
         if summarizer:
             from worktop.summaries import summarizer as summaries
 
             self._summarizer = summaries.Summarizer(summarizer, self.settings, self.logs, clock)
         budgeter = Budgeter(self.settings, compactor is not None, shapers.keys())
-        gatherer = Gatherer(self._services, compactor, shapers)
-        self._pipeline = Pipeline(self.logs, self._services, budgeter, gatherer, self._summarizer, clock)
+        gatherer = Gatherer(self._searches, compactor, shapers)
+        self._pipeline = Pipeline(self.logs, self._searches, budgeter, gatherer, self._summarizer, clock)
 
     def _model(self, role: str, given: str | TextModel | None, setting: str | None, timeout: float) -> TextModel | None:
         chosen = setting if given is None else given
@@ -107,11 +107,11 @@ class Engine:
 
     @property
     def knowledge(self) -> Knowledge:
-        return self._services.knowledge
+        return self._searches.knowledge
 
     @property
     def memory(self) -> Memory:
-        return self._services.memory
+        return self._searches.memory
 
     def fit(
         self,
@@ -134,7 +134,7 @@ class Engine:
         service apart; only a hash of it is stored. Sessions that name one `workflow` share its memory.
         `add_tools` allows "recall" and "find_tools" to join the request, each once it has something to reach.
         """
-        wire = wire_for(request, api)
+        fmt = format_for(request, api)
         model = expect(request.get("model") or "", str, "model")
         if well_formed(model) != model:
             raise InvalidInput("model: the name holds a lone surrogate.")
@@ -147,14 +147,14 @@ class Engine:
             raise InvalidInput("workflow: its memories are shown only in a named session. Pass session= to fit.")
         if not all(name in ADDABLE for name in add_tools):
             raise InvalidInput(f"add_tools: expected a list of {' or '.join(ADDABLE)}, got {add_tools!r}.")
-        if holder := wire.held_by_provider(request):
+        if holder := fmt.held_by_provider(request):
             if notes or instructions:
                 raise InvalidInput(f"With {holder}, a request passes through: it takes no notes or instructions.")
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
-            return Fitted(dict(request), wire.api, partial(Report, model=model, api=wire.api, remarks=[remark]))
+            return Fitted(dict(request), fmt.api, partial(Report, model=model, api=fmt.api, remarks=[remark]))
         with tracing.span("fit", model) as span:
             fitted = self._pipeline.fit(
-                FitCall(request, wire, model, key, window, notes, instructions, workflow, add_tools)
+                FitCall(request, fmt, model, key, window, notes, instructions, workflow, add_tools)
             )
             if span:
                 span.fitted(fitted.report)
@@ -168,7 +168,7 @@ class Engine:
 
     def ready_tools(self, *names: str, api: str = CHAT.api) -> list[Json]:
         """Definitions of "recall", "find_tools", "remember" or "forget" for a request. `Fitted.answer` runs them."""
-        return ready.definitions(names, wire_named(api))
+        return ready.definitions(names, format_named(api))
 
     def session(self, session: str, *, user: str | None = None, credential: str | None = None) -> Session:
         return Session(self.logs, checked_key(credential, user, session), self.clock)
@@ -192,7 +192,7 @@ class Engine:
         if self._summarizer:
             self._summarizer.close()
         self.logs.expiry.close()
-        self._services.close()
+        self._searches.close()
         self._opened.close()
 
     def __enter__(self) -> Self:
@@ -206,7 +206,7 @@ def count_tokens(
     request: Mapping[str, Any], *, api: str | None = None, tokenizer: str | os.PathLike[str] | None = None
 ) -> int:
     """The input tokens of a whole request, as its provider would most likely count them."""
-    wire = wire_for(request, api)
-    reader = Reader(wire, wire.items(request), 0)
+    fmt = format_for(request, api)
+    reader = Reader(fmt, fmt.messages(request), 0)
     messages = [reader.copy(at).raw for at in range(len(reader.items))]
-    return tokens.count_tokens({**request, wire.field: messages}, api=wire.api, tokenizer=tokenizer)
+    return tokens.count_tokens({**request, fmt.field: messages}, api=fmt.api, tokenizer=tokenizer)

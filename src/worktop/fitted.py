@@ -6,9 +6,9 @@ from typing import Any
 
 from worktop import tokens, tracing
 from worktop.errors import InvalidInput
+from worktop.formats import Json
 from worktop.report import Report
 from worktop.session import Session
-from worktop.wire import Json
 
 Answer = Callable[[str, str | Mapping[str, Any]], str]
 

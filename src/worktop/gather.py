@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from worktop.context.compaction.custom import Compaction
+from worktop.context.needs import DataNeed, Gathered
+from worktop.context.results.overrides import Shaping, shaped_key
 from worktop.errors import SettingsError
 from worktop.log.log import Log
 from worktop.plugins import Compactor, Shaper
+from worktop.retrieval import index, recall, tools
+from worktop.retrieval.services import Searches
 from worktop.search.guard import Watchdog, falling_back
-from worktop.selection import index, recall, tools
-from worktop.selection.services import Services
 from worktop.text import well_formed
-from worktop.window.compaction.custom import Compaction
-from worktop.window.needs import Gathered, Need
-from worktop.window.overrides import Shaping, shaped_key
 
 
 def checked_plugins(compactor: Compactor | None, shapers: Mapping[str, Shaper]) -> dict[str, Shaper]:
@@ -26,21 +26,21 @@ def checked_plugins(compactor: Compactor | None, shapers: Mapping[str, Shaper]) 
 
 
 class Gatherer:
-    def __init__(self, services: Services, compactor: Compactor | None, shapers: Mapping[str, Shaper]) -> None:
-        self._compactor, self._shapers, self._services = compactor, shapers, services
-        self._compacting = Watchdog("compactor", services.settings.summary_timeout)
-        self._shaping = {tool: Watchdog(f"shaper of {tool}", services.settings.model_timeout) for tool in shapers}
+    def __init__(self, searches: Searches, compactor: Compactor | None, shapers: Mapping[str, Shaper]) -> None:
+        self._compactor, self._shapers, self._searches = compactor, shapers, searches
+        self._compacting = Watchdog("compactor", searches.settings.summary_timeout)
+        self._shaping = {tool: Watchdog(f"shaper of {tool}", searches.settings.model_timeout) for tool in shapers}
 
-    def fetch(self, need: Need[Any], into: Gathered, log: Log, workflow: str | None) -> None:
+    def fetch(self, need: DataNeed[Any], into: Gathered, log: Log, workflow: str | None) -> None:
         warnings = into.warnings
         match need:
             case index.IndexQuery():
-                into[need] = index.look_up(self._services, log.key, workflow, need, warnings)
+                into[need] = index.look_up(self._searches, log.key, workflow, need, warnings)
             case recall.RecallSearch():
-                into[need] = found = recall.search(self._services, log, need.entries, need.query)
+                into[need] = found = recall.search(self._searches, log, need.entries, need.query)
                 warnings += found.warnings
             case tools.ToolSearch():
-                into[need] = tools.search(self._services, need, warnings)
+                into[need] = tools.search(self._searches, need, warnings)
             case Compaction():
                 into[need] = self._compact(need, warnings)
             case Shaping():

@@ -11,30 +11,30 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from worktop.budgeting import Budgeted, Budgeter, FitCall
+from worktop.context.inputs import size
+from worktop.context.needs import Gathered, NeedsData
+from worktop.context.notes import application_notes, lasting_and_passing, left_out
+from worktop.context.origins import origins
+from worktop.context.plan import InjectedContext, Plan, plan
+from worktop.context.render import render
 from worktop.errors import DoesNotFit, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.gather import Gatherer
-from worktop.log.decide import prior_of, record_of
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import GivenHistory, Match, Reader, match
 from worktop.log.memories import notes_without_text, restore_text
+from worktop.log.plans import previous_plan, record_of
 from worktop.log.prefix import RequestPrefix
 from worktop.log.records import CallRecord
 from worktop.report import report_of
-from worktop.selection.adding import due_after, due_at_once
-from worktop.selection.index import learn
-from worktop.selection.notes import Selection
-from worktop.selection.ready import BuiltinToolExecutor
-from worktop.selection.services import Services
-from worktop.selection.tools import Toolbox
+from worktop.retrieval.adding import due_after, due_at_once
+from worktop.retrieval.index import learn
+from worktop.retrieval.notes import NoteSelector
+from worktop.retrieval.ready import BuiltinToolExecutor
+from worktop.retrieval.services import Searches
+from worktop.retrieval.tools import Toolbox
 from worktop.session import Session, VisibleHistory
-from worktop.window.needs import Gathered, NeedsData
-from worktop.window.notes import application_notes, lasting_and_passing, left_out
-from worktop.window.origins import origins
-from worktop.window.plan import Extras, Plan, plan
-from worktop.window.render import render
-from worktop.window.scene import size
 
 if TYPE_CHECKING:
     from worktop.summaries.summarizer import Summarizer
@@ -64,7 +64,7 @@ class _Decision(NamedTuple):
 @dataclasses.dataclass
 class Pipeline:
     logs: Logs
-    services: Services
+    searches: Searches
     budgeter: Budgeter
     gatherer: Gatherer
     summarizer: Summarizer | None
@@ -76,7 +76,7 @@ class Pipeline:
         while attempts < MAX_ATTEMPTS:
             try:
                 with log.lock:
-                    found = match(log, parsed.history, call.wire, self.clock())
+                    found = match(log, parsed.history, call.fmt, self.clock())
                     if target := self.logs.target_log(log, found, parsed.prefix_hashes):
                         decision = self._decide(parsed, log, found, gathered)
                         if record := self._append(decision, parsed, log, target, found):
@@ -92,11 +92,11 @@ class Pipeline:
 
     def _parse(self, call: FitCall) -> tuple[Log, _Parsed]:
         """Find the call's log, and copy and check the messages that are new to it."""
-        system, items = call.wire.split(call.request)
-        reader = Reader(call.wire, items, len(system))
+        system, items = call.fmt.split(call.request)
+        reader = Reader(call.fmt, items, len(system))
         log, history, prefix_hashes = self.logs.locate(call.key, reader)
-        last = history.candidate.frame if history.candidate else None
-        prefix = self.budgeter.prefixes.read(call.wire, call.request, system, last)
+        last = history.candidate.config if history.candidate else None
+        prefix = self.budgeter.prefixes.read(call.fmt, call.request, system, last)
         return log, _Parsed(call, reader, system, history, prefix, prefix_hashes)
 
     def _decide(self, parsed: _Parsed, log: Log, found: Match, gathered: Gathered) -> _Decision:
@@ -106,78 +106,82 @@ class Pipeline:
         def with_tools(added: tuple[str, ...]) -> _Decision:
             budgeted = self.budgeter.budget(call, parsed.prefix, added, log, found, gathered)
             decision = self._plan(budgeted, log, found)
-            if (due := due_after(call.add_tools, tools, added, budgeted.frame, decision.plan.pieces)) != added:
+            if (due := due_after(call.add_tools, tools, added, budgeted.config, decision.plan.items)) != added:
                 with suppress(DoesNotFit):  # then this plan has to do without them
                     return with_tools(due)
             return decision
 
-        return with_tools(due_at_once(call.add_tools, tools, found, self.services.settings.max_tools))
+        return with_tools(due_at_once(call.add_tools, tools, found, self.searches.settings.max_tools))
 
     def _plan(self, budgeted: Budgeted, log: Log, found: Match) -> _Decision:
-        call, scene = budgeted.call, budgeted.scene
-        prior = prior_of(log, found, budgeted.frame)
-        selection = Selection(scene, prior, log, self.services.has_index, self.services.has_embedder)
-        prior = prior._replace(outdated=prior.outdated or selection.index.withdrawn)
+        call, inputs = budgeted.call, budgeted.inputs
+        previous = previous_plan(log, found, budgeted.config)
+        selection = NoteSelector(inputs, previous, log, self.searches.has_index, self.searches.has_embedder)
+        previous = previous._replace(outdated=previous.outdated or selection.index.withdrawn)
         if not selection.index.withdrawn:  # the log stores the ids of memories, and not their text
-            restore_text(notes_without_text(prior.pieces), selection.index.memory_texts)
-        notes = application_notes(scene, call.notes)
-        staying, closing = lasting_and_passing(scene, notes, call.instructions, named=call.key.session != UNNAMED)
-        decided = plan(scene, prior, Extras(selection.front(bool(prior.outdated)), staying, selection.notes, closing))
+            restore_text(notes_without_text(previous.items), selection.index.memory_texts)
+        notes = application_notes(inputs, call.notes)
+        staying, closing = lasting_and_passing(inputs, notes, call.instructions, named=call.key.session != UNNAMED)
+        decided = plan(
+            inputs,
+            previous,
+            InjectedContext(selection.prefix(bool(previous.outdated)), staying, selection.notes, closing),
+        )
 
         behind = self.summarizer.remarks(log.key) if self.summarizer and decided.rewrite else []
-        remarks = [*behind, *scene.gathered.warnings, *left_out(call.notes, notes, decided.pieces)]
+        remarks = [*behind, *inputs.gathered.warnings, *left_out(call.notes, notes, decided.items)]
         return _Decision(budgeted, decided, list(dict.fromkeys(remarks)))
 
     def _append(self, decision: _Decision, parsed: _Parsed, log: Log, target: Log, found: Match) -> CallRecord | None:
         """Store the new messages and the plan as one record. None if another worker wrote to `target` first."""
-        scene = decision.budgeted.scene
+        inputs = decision.budgeted.inputs
         new = {entry.number: entry for entry in found.entries[found.shared if target is log else 0 :]}
         for entry in new.values():  # the count is stored with the message
-            entry.tokens, entry.counted_by = scene.tokens(entry), scene.counter_name
-        record = record_of(log, target, found, decision.budgeted.frame, decision.plan)
+            entry.tokens, entry.counted_by = inputs.tokens(entry), inputs.counter_name
+        record = record_of(log, target, found, decision.budgeted.config, decision.plan)
         record.blobs, record.remarks = decision.budgeted.prefix.blobs(target.blobs), decision.remarks
         return record if self.logs.append(target, record, new, parsed.prefix_hashes) else None
 
     def _start_background_work(self, decision: _Decision, log: Log, found: Match) -> None:
         """What later calls will want: memories and summaries."""
         budgeted = decision.budgeted
-        learn(self.services, log.key, budgeted.call.workflow, found.entries[found.shared :])
+        learn(self.searches, log.key, budgeted.call.workflow, found.entries[found.shared :])
         if self.summarizer:
-            self.summarizer.consider(log, budgeted.scene, budgeted.frame.window)
+            self.summarizer.consider(log, budgeted.inputs, budgeted.config.window)
 
     def _render(self, decision: _Decision, parsed: _Parsed, log: Log, record: CallRecord) -> Fitted:
         """The request to send. `log` has just taken `record`."""
-        call, catalogue, _, frame, scene = decision.budgeted
-        branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(scene.entries))
-        given, toolbox, counted = parsed.history.given, Toolbox.of(catalogue), scene.fixed_tokens + size(branch.pieces)
+        call, catalogue, _, config, inputs = decision.budgeted
+        branch = dataclasses.replace(log.branches[next(reversed(log.branches))], entries=list(inputs.entries))
+        given, toolbox, counted = parsed.history.given, Toolbox.of(catalogue), inputs.fixed_tokens + size(branch.items)
         request = call.request
-        if frame.choice:
-            request = {**request, "tools": [request["tools"][at] for at in toolbox.shown(frame.choice.names)]}
-        marked = frame.markers and counted * frame.calibration.scale >= scene.model.cache_minimum
+        if config.choice:
+            request = {**request, "tools": [request["tools"][at] for at in toolbox.shown(config.choice.names)]}
+        marked = config.markers and counted * config.calibration.scale >= inputs.model.cache_minimum
         request = render(
-            call.wire,
+            call.fmt,
             request,
             parsed.system,
-            branch.pieces,
+            branch.items,
             branch.entries,
             given,
-            alternate=frame.alternate,
+            alternate=config.alternate,
             marked_from=(record.cached or 0) if marked else None,
         )
         epoch = log.cursor.epoch
-        visible = VisibleHistory(branch.entries, frame, epoch) if parsed.prefix_hashes else None
+        visible = VisibleHistory(branch.entries, config, epoch) if parsed.prefix_hashes else None
         session = Session(self.logs, log.key, self.clock, visible)
         # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
-        comparable = not toolbox.served and not any(map(call.request.get, call.wire.fetching_options))
+        comparable = not toolbox.served and not any(map(call.request.get, call.fmt.fetching_options))
         return Fitted(
             request,
-            call.wire.api,
+            call.fmt.api,
             partial(report_of, log.key.session, log.calls, record, branch),
             session,
             BuiltinToolExecutor(
-                self.services, self.logs, log.key, epoch, session, branch.entries, catalogue, call.workflow, scene.room
+                self.searches, self.logs, log.key, epoch, session, branch.entries, catalogue, call.workflow, inputs.room
             ),
-            partial(self.budgeter.calibrations.observe, log, frame, counted) if comparable else None,
-            frame.added.names if frame.added else (),
-            partial(origins, call.wire, branch.pieces, branch.entries, given, frame.alternate),
+            partial(self.budgeter.calibrations.observe, log, config, counted) if comparable else None,
+            config.added.names if config.added else (),
+            partial(origins, call.fmt, branch.items, branch.entries, given, config.alternate),
         )

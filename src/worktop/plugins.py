@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from worktop.wire import Call, CallResult, View
+from worktop.formats import Call, CallResult, View
 
 __all__ = ["Call", "Compactor", "HistoryMessage", "Shaper"]
 

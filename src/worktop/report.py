@@ -2,10 +2,10 @@
 
 import msgspec
 
+from worktop.context.inputs import size
 from worktop.log.log import Branch
 from worktop.log.records import CallRecord, SummaryRecord
 from worktop.tokens import Model, model_facts
-from worktop.window.scene import size
 
 LAYERS = ("tools", "system", "pinned", "digest", "history", "notes", "instructions")
 
@@ -117,21 +117,21 @@ _ADDED = {
 
 def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Report:
     """`branch` is as `record` left it."""
-    frame, pieces = branch.frame, branch.pieces
-    model, scale = model_facts(frame.model), frame.calibration.scale
-    layers = dict.fromkeys(LAYERS, 0) | {"tools": frame.tools_tokens, "system": frame.system_tokens}
-    for piece in pieces:
-        layers[piece.layer] += piece.tokens
+    config, items = branch.config, branch.items
+    model, scale = model_facts(config.model), config.calibration.scale
+    layers = dict.fromkeys(LAYERS, 0) | {"tools": config.tools_tokens, "system": config.system_tokens}
+    for item in items:
+        layers[item.layer] += item.tokens
     layers = {layer: round(tokens * scale) for layer, tokens in layers.items()}
 
-    fixed, cached, full_cached, through = frame.system_tokens + frame.tools_tokens, 0, 0, None
+    fixed, cached, full_cached, through = config.system_tokens + config.tools_tokens, 0, 0, None
     if record.cached is not None:
-        cached, through = fixed + size(pieces[: record.cached]), "system"
+        cached, through = fixed + size(items[: record.cached]), "system"
         full_cached = fixed + branch.shared_tokens
         if record.cached:
-            last = pieces[record.cached - 1]
+            last = items[record.cached - 1]
             through = last.layer if last.text else branch.entries[last.at].handle()
-    unchosen = frame.choice.catalogue_tokens - frame.tools_tokens if frame.choice else 0
+    unchosen = config.choice.catalogue_tokens - config.tools_tokens if config.choice else 0
     full_cached += unchosen if full_cached else 0
     tokens, full = sum(layers.values()), round((fixed + unchosen + branch.tokens) * scale)
     cached = min(round(cached * scale), tokens) if cached >= model.cache_minimum else 0
@@ -139,13 +139,13 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
     return Report(
         session=session,
         call=call,
-        model=frame.model,
-        api=frame.api,
-        window=frame.window,
-        reserve=frame.reserve,
-        margin=frame.margin,
+        model=config.model,
+        api=config.api,
+        window=config.window,
+        reserve=config.reserve,
+        margin=config.margin,
         layers=layers,
-        kept=sum([piece.text is None for piece in pieces]),
+        kept=sum([item.text is None for item in items]),
         changes=_changes(branch),
         rewrite=record.rewrite,
         cached_tokens=cached,
@@ -156,7 +156,7 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
         summary_cost_units=summarising,
         full_cost_units=_cost(model, full, min(round(full_cached * scale), full)),
         price=model.input_price,
-        citations={ref.number: ref.id.split("|", 2)[2] for piece in pieces for ref in piece.refs if ref.number},
+        citations={ref.number: ref.id.split("|", 2)[2] for item in items for ref in item.refs if ref.number},
         remarks=[*record.remarks, *dict.fromkeys(work.failure for work in branch.summarised if work.failure)],
     )
 
@@ -178,26 +178,26 @@ def _summary_cost(model: Model, work: SummaryRecord) -> float:
 
 def _changes(branch: Branch) -> list[Change]:
     changes, following = [], 0
-    if choice := branch.frame.choice:
+    if choice := branch.config.choice:
         changes.append(
             Change("chosen", "tools", f"{len(choice.names)} of {choice.catalogue_size}: {', '.join(choice.names)}")
         )
-    for piece in branch.pieces:
-        if piece.text is not None:
-            changes.append(Change("added", piece.layer, _ADDED[piece.refs[0].kind if piece.refs else piece.layer]))
+    for item in branch.items:
+        if item.text is not None:
+            changes.append(Change("added", item.layer, _ADDED[item.refs[0].kind if item.refs else item.layer]))
             continue
-        entry = branch.entries[piece.at]
-        if piece.at > following:
-            first, last = branch.entries[following].handle(), branch.entries[piece.at - 1].handle()
+        entry = branch.entries[item.at]
+        if item.at > following:
+            first, last = branch.entries[following].handle(), branch.entries[item.at - 1].handle()
             changes.append(
                 Change("moved out", first if first == last else f"{first}-{last}", "older than the recent exchanges")
             )
-        following = piece.at + 1
+        following = item.at + 1
         if entry.number in branch.retractions:
             changes.append(
                 Change("retracted", entry.handle(), "withdrawn" if branch.retractions[entry.number] else "corrected")
             )
-        if form := piece.form:
-            action = "mended" if _SHRINKS.isdisjoint(form.why) else "shrunk"
-            changes.append(Change(action, entry.handle(), ", ".join(dict.fromkeys(form.why))))
+        if edit := item.edit:
+            action = "mended" if _SHRINKS.isdisjoint(edit.why) else "shrunk"
+            changes.append(Change(action, entry.handle(), ", ".join(dict.fromkeys(edit.why))))
     return changes

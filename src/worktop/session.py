@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from worktop.context.attachments import attachments_of
+from worktop.context.history import Entry
 from worktop.errors import InvalidInput, NotFound
+from worktop.formats import FORMATS, Json, Message, View
+from worktop.formats.base import expect
 from worktop.log.log import Branch, Log
 from worktop.log.logs import UNNAMED, Logs
-from worktop.log.records import CallRecord, Frame, PinRecord, RetractionRecord, RunRecord, decode
+from worktop.log.records import CallRecord, PinRecord, RequestConfig, RetractionRecord, RunRecord, decode
 from worktop.report import Report, report_of
 from worktop.stores import Cursor, Key
 from worktop.text import well_formed
-from worktop.window.attachments import attachments_of
-from worktop.window.history import Entry
-from worktop.wire import WIRES, Json, Message, View
-from worktop.wire.base import expect
 
 PAGE_SIZE = 8_000  # characters
 
@@ -39,7 +39,7 @@ class VisibleHistory(NamedTuple):
     """All that one call presented. An unnamed conversation may share its log with strangers, so it sees only this."""
 
     entries: Sequence[Entry]
-    frame: Frame
+    config: RequestConfig
     epoch: str
     """Once the log is deleted, a stranger's may take its name."""
 
@@ -71,7 +71,7 @@ class Session:
         log = self._log()
         with log.lock:
             branch = self._branch(log)
-            system = json.loads(log.blobs[branch.frame.system])[0] if branch else []
+            system = json.loads(log.blobs[branch.config.system])[0] if branch else []
             return [*system, *copy.deepcopy([entry.original.raw for entry in self._entries(log)])]
 
     def exists(self) -> bool:
@@ -157,21 +157,21 @@ class Session:
         with log.lock:
             if (head := self._branch(log)) is None:
                 raise NotFound(f"There is no session {self.id!r}" + (f" for user {self.user!r}." if self.user else "."))
-            frame, wire, current = head.frame, WIRES[head.frame.api], self._entries(log)
+            config, fmt, current = head.config, FORMATS[head.config.api], self._entries(log)
             fields = {
-                wire.system_field or "system": json.loads(log.blobs[frame.system])[1],
-                "tools": json.loads(log.blobs[frame.tools]),
+                fmt.system_field or "system": json.loads(log.blobs[config.system])[1],
+                "tools": json.loads(log.blobs[config.tools]),
             }
             others = set(log.entries) - {entry.number for entry in current} if self._visible is None else set()
             return {
-                "model": frame.model,
-                **json.loads(log.blobs[frame.options]),
+                "model": config.model,
+                **json.loads(log.blobs[config.options]),
                 **{name: value for name, value in fields.items() if value},
-                wire.field: self.messages(),
+                fmt.field: self.messages(),
                 "worktop": {
                     "session": self.id,
                     "user": self.user,
-                    "api": frame.api,
+                    "api": config.api,
                     "handles": [entry.handle() for entry in current],
                     "other_branches": {f"#{n}": copy.deepcopy(log.entries[n].original.raw) for n in sorted(others)},
                     **({"state": self.state()} if log.conversation else {}),
@@ -232,7 +232,7 @@ class Session:
             return self._entry(log, number, result), result
         content_hash = None
         if log.head and message is not None:
-            content_hash = Message.copy_of(WIRES[log.head.frame.api], message, "message").hash
+            content_hash = Message.copy_of(FORMATS[log.head.config.api], message, "message").hash
         for entry in (*reversed(self._entries(log)), *reversed(log.entries.values())):
             if entry.original.hash == content_hash:
                 return entry, None

@@ -13,9 +13,9 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from worktop.errors import InvalidInput
+from worktop.formats import Format, Json, View
+from worktop.formats.base import OUTPUT_LIMITS
 from worktop.text import well_formed
-from worktop.wire import Json, View, Wire
-from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -115,10 +115,10 @@ class Span:
         if failed:
             self.failed("tool_error")
 
-    def asked(self, wire: Wire, request: Json) -> None:
+    def asked(self, fmt: Format, request: Json) -> None:
         self.set(
             {
-                "gen_ai.provider.name": wire.api.partition("-")[0],
+                "gen_ai.provider.name": fmt.api.partition("-")[0],
                 "gen_ai.request.max_tokens": next(filter(None, map(request.get, OUTPUT_LIMITS)), None),
                 "gen_ai.request.temperature": request.get("temperature"),
                 "gen_ai.request.top_p": request.get("top_p"),
@@ -126,12 +126,12 @@ class Span:
         )
         if self._captures:
             with suppress(InvalidInput):  # a request that passes through has not been checked
-                self.quote("gen_ai.input.messages", [_message(wire.view(one)) for one in wire.items(request)])
-                if prompt := wire.system_text(request.get(wire.system_field or "")):
+                self.quote("gen_ai.input.messages", [_message(fmt.view(one)) for one in fmt.messages(request)])
+                if prompt := fmt.system_text(request.get(fmt.system_field or "")):
                     self.quote("gen_ai.system_instructions", [{"type": "text", "content": prompt}])
 
-    def answered(self, wire: Wire, messages: Sequence[Json], usage: Any) -> None:
-        counts = wire.usage(usage)
+    def answered(self, fmt: Format, messages: Sequence[Json], usage: Any) -> None:
+        counts = fmt.usage(usage)
         self.set(
             {
                 "gen_ai.usage.input_tokens": counts.input,
@@ -142,7 +142,7 @@ class Span:
         )
         if self._captures and messages:
             with suppress(InvalidInput):
-                parts = [part for one in messages for part in _message(wire.view(one))["parts"]]
+                parts = [part for one in messages for part in _message(fmt.view(one))["parts"]]
                 self.quote("gen_ai.output.messages", [{"role": "assistant", "parts": parts}])
 
 

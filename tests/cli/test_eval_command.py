@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from support import APIS, Conversation, Failure, Provider, Reply, ToolCall
-from worktop.evaluation.measures import Facts, Step, usefulness
+from worktop.evaluation.measures import Facts, RecordedStep, usefulness
 from worktop.evaluation.runs import interval
 from worktop.evaluation.suite import read_suite
-from worktop.wire import Call, CallResult, View
+from worktop.formats import Call, CallResult, View
 
 ROOT = Path(__file__).parents[2]
 RECORDED = '[[cases]]\nname = "订单"\nrecording = "对话.json"\n'
@@ -181,8 +181,8 @@ def test_a_summariser_is_paid_for_and_is_no_part_of_the_baseline(cli):
 
 
 def test_approvals_are_decided_as_the_turn_says(cli, desk):
-    asks = Reply(calls=[ToolCall("get_order", {"order_id": "A-1"})])
-    with Provider(asks, "Done.", asks, "Done.") as provider:
+    from_user = Reply(calls=[ToolCall("get_order", {"order_id": "A-1"})])
+    with Provider(from_user, "Done.", from_user, "Done.") as provider:
         desk(provider)
         with Path("eval_desk.py").open("a") as file:
             file.write("from worktop.agent.middleware import require_approval\n")
@@ -207,7 +207,7 @@ def test_hit_rate_and_waste_on_a_worked_example():
     messages = [View("user", "cost?"), View("tool", results=[CallResult("c", used + unused)])]
     reply = [View("assistant", "共1,820元，另收 9999 [1]", calls=[Call("c", "pay", '{"order_id": "A-1042"}')])]
     size = len("prompt") + 10 + 30 + len("cost?") + len(used + unused)
-    step = Step("prompt", [("pay", 10), ("idle", 30)], messages, reply, tokens=size)
+    step = RecordedStep("prompt", [("pay", 10), ("idle", 30)], messages, reply, tokens=size)
     assert usefulness([step], Facts()) == (4, 2, 30 + len(unused))
     later = step._replace(reply=[View("assistant", "The green wooden chairs.", calls=[Call("c", "idle", "")])])
     assert usefulness([step, later], Facts()).wasted_tokens == 10 + len(used)

@@ -13,7 +13,7 @@ import pytest
 from support import APIS, Conversation, blocks, check, history, provider_count, words
 from support.formats import binds_reasoning
 from worktop import DoesNotFit, Engine, Fitted, InvalidInput, NotFound, count_tokens
-from worktop.search.recall import READ_PER_SEARCH
+from worktop.retrieval.recall_index import READ_PER_SEARCH
 
 SEEDS = range(int(os.environ.get("SEEDS", "4")))
 CALLS = 40

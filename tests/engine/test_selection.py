@@ -7,8 +7,8 @@ import pytest
 
 from support import CLAUDE, Conversation, history, words
 from worktop import Engine, InvalidInput, SettingsError
+from worktop.formats import FORMATS
 from worktop.knowledge import Hit
-from worktop.wire import WIRES
 
 STORY = "My neighbour keeps a tortoise called Wellington, who sleeps under the piano."
 QUESTION = "Where does that tortoise sleep?"
@@ -236,11 +236,11 @@ def test_a_memory_goes_with_the_message_that_it_came_from(engines, undo, by_tool
 def test_another_worker_repeats_a_note_from_memory(api, engines, tmp_path, feeds_back):
     first, second = (engines(store=f"sqlite:///{tmp_path}/w.db", cache_markers=False) for _ in range(2))
     first.memory.of("ann").remember("home city", "Oslo", standing=True)
-    talk, field = Conversation(api).user("Hello"), WIRES[api].field
+    talk, field = Conversation(api).user("Hello"), FORMATS[api].field
     sent = first.send(talk, user="ann").request[field]
     first.memory.of("ann").remember("home city", "Paris")
     if feeds_back:
-        talk.messages[:] = WIRES[api].split({field: sent})[1]
+        talk.messages[:] = FORMATS[api].split({field: sent})[1]
     fitted = second.send(talk.reply("Hi").user("Go on"), user="ann")
     assert fitted.request[field][: len(sent)] == sent and "Oslo" in str(sent) and "Paris" in shown(fitted)
     assert "Oslo" not in str(fitted.session.export())

@@ -9,8 +9,8 @@ import pytest
 
 from support import CHAT, Conversation, ToolCall, words
 from worktop import DoesNotFit
-from worktop.window import excerpt
-from worktop.window.records import rows_of
+from worktop.context.results import excerpt
+from worktop.context.results.tables import rows_of
 
 ORDERS = json.dumps({"total": 120, "items": [{"sku": f"K-{at}", "price": at + 0.5} for at in range(120)]})
 TRACE = "".join(

@@ -25,7 +25,7 @@ def names_a_format(node):
 def test_no_other_package_asks_which_format_it_has():
     """An adapter may say which format a framework's model speaks. Nothing may branch on it, or look it up by name."""
     found = []
-    for path in set(SOURCE.rglob("*.py")) - set(Path(worktop.wire.__file__).parent.rglob("*.py")):
+    for path in set(SOURCE.rglob("*.py")) - set(Path(worktop.formats.__file__).parent.rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_bytes())):
             match node:
                 case ast.Compare() | ast.MatchValue() | ast.MatchClass():

@@ -17,8 +17,8 @@ from support import Conversation
 from worktop import Agent, Engine, InvalidInput, SettingsError, WorktopError, count_tokens, tool
 from worktop.agent import Model, Reply, ScriptedModel
 from worktop.cli import main
+from worktop.formats import FORMATS, View, register
 from worktop.testing import FormatContract
-from worktop.wire import WIRES, View, register
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
 EXAMPLE = re.search(r"(?s)## A wire format.*?```python\n(.*?)```", PAGE)[1]
@@ -75,7 +75,7 @@ def test_its_own_options_are_counted_and_stored_and_it_can_be_recognised(turns, 
 
 def test_a_process_that_lacks_it_says_so_and_harms_nothing(turns, engine):
     sent, chat = engine.fit(long_request(), api="turns", session="s").request, Conversation().user("Hi").request()
-    del WIRES["turns"]
+    del FORMATS["turns"]
     with Engine(window=2_000, reserve=200, store="sqlite:///w.db") as other:
         for attempt in (other.session("s").messages, lambda: other.fit(chat, session="s")):
             with pytest.raises(SettingsError, match="wire format 'turns'"):
@@ -215,7 +215,7 @@ def test_a_built_in_name_cannot_be_taken(turns):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_checks_pass_a_sound_format_on_messy_conversations(api, seed, engine):
-    built_in = type(WIRES[api])
+    built_in = type(FORMATS[api])
     register(type("Copy", (built_in,), {"api": "copy", "edit": lambda *given: built_in.edit(*given)}))
     talk, sent = Conversation(api, seed, messy=True), None
     for _ in range(25):

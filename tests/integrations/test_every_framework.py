@@ -252,7 +252,7 @@ def test_a_missing_framework_names_its_extra(module, needs, monkeypatch):
 
 
 @every_pair
-def test_recall_shows_an_image_that_left_the_window(framework, api, provider):
+def test_recall_shows_an_image_that_left_the_window(framework, api, engine, provider):
     recall = Reply(calls=[ToolCall("recall", {"handle": "#3"})])
     provider.script.extend(["你好。", "看到了。", *lookups(api, 12, width=7), "查完了。", recall, "是红色的。"])
     agent = framework(engine, provider, api)

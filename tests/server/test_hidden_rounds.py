@@ -5,7 +5,7 @@ import pytest
 from server.harness import MODELS, SECRET, Client, long_talk, post, report
 from support import CHAT, CLAUDE, RESPONSES, Conversation, Failure, Reply, ToolCall, blocks, history, words
 from support.formats import rough_count
-from worktop.wire import tool_name
+from worktop.formats import tool_name
 
 RECALL = ToolCall("recall", {"handle": "#6"})
 LOOKUP = ToolCall("lookup", {"query": "储物柜"})

@@ -11,10 +11,10 @@ import pytest
 
 from server.harness import post, raw_upstream
 from support import CHAT
+from worktop.formats import FORMATS
+from worktop.formats.events import Splitter, data_of
+from worktop.formats.overflow import overflow_in
 from worktop.tokens import input_tokens
-from worktop.wire import WIRES
-from worktop.wire.events import Splitter, data_of
-from worktop.wire.overflow import overflow_in
 
 TRAFFIC = Path(__file__).parents[3] / "shared" / "data" / "traffic.jsonl.gz"
 
@@ -38,7 +38,7 @@ def pieces(body, seed):
 
 
 def relayed(api, chunks, hidden=(), request=None):
-    reply = WIRES[api].reader(WIRES[api], request or {})
+    reply = FORMATS[api].reader(FORMATS[api], request or {})
     reply.hidden = hidden
     return reply, b"".join(map(reply.feed, [*chunks, b""])) + reply.close()
 

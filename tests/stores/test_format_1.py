@@ -8,11 +8,11 @@ from fixtures.make import HERE, TENANT, WINDOW, agent, embed
 
 from support import APIS, CHAT, Conversation, check, history, words
 from worktop.cli import main
+from worktop.formats import FORMATS
+from worktop.formats.message import identity  # cache markers aside, since they move on
 from worktop.log import records
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.stores import Key
-from worktop.wire import WIRES
-from worktop.wire.message import identity  # cache markers aside, since they move on
 
 HELD = json.loads((HERE / "format-1.json").read_text(encoding="utf-8"))
 
@@ -50,7 +50,7 @@ def test_an_unnamed_conversation_is_found_with_its_hidden_round(engine):
     talk = Conversation().user("A conversation without a name.").reply("Found it.").user("More.")
     assert engine.fit(talk.request()).report.session == HELD["unnamed"]
     assert "What recall found." in str(
-        HiddenToolCalls(engine).restore(Key("", "", "~"), WIRES[CHAT], talk.messages).items
+        HiddenToolCalls(engine).restore(Key("", "", "~"), FORMATS[CHAT], talk.messages).items
     )
 
 

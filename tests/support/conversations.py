@@ -6,7 +6,7 @@ import random
 
 from support.formats import CHAT, CLAUDE, RESPONSES
 from support.replies import Reply, ToolCall, messages_of
-from worktop.selection.tools import FIND_TOOLS, RECALL
+from worktop.retrieval.tools import FIND_TOOLS, RECALL
 
 MODELS = {
     CHAT: ["gpt-4o", "deepseek-v4-pro", "qwen3.5-plus", "mistral-nemo"],

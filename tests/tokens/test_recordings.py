@@ -48,7 +48,10 @@ def test_long_conversations_stay_within_the_margin():
     for row in rows("support"):
         if reported := row.get("input_tokens_at"):
             counter = Counter(row["model"], "openai-chat")
-            fixed, sizes = counter.frame({}) + counter.tools(row["tools"]), list(map(counter.message, row["messages"]))
+            fixed, sizes = (
+                counter.overhead({}) + counter.tools(row["tools"]),
+                list(map(counter.message, row["messages"])),
+            )
             by_model[row["model"]] += [(fixed + sum(sizes[: int(at)])) / real - 1 for at, real in reported.items()]
     assert by_model
     for model, errors in by_model.items():

@@ -39,8 +39,8 @@ def test_a_request_is_the_sum_of_its_parts_and_is_left_unchanged():
     messages = [{"role": "user", "content": "Rain?"}, {"role": "assistant", "content": "Where?"}]
     request = {"model": "claude-sonnet-4-5", "system": "Be brief.", "tools": [TOOL], "messages": messages}
     before = copy.deepcopy(request)
-    frame = CLAUDE.frame({"system": "Be brief."})
-    assert frame > CLAUDE.frame({})
+    frame = CLAUDE.overhead({"system": "Be brief."})
+    assert frame > CLAUDE.overhead({})
     assert count_tokens(request, api="anthropic") == frame + CLAUDE.tools([TOOL]) + sum(map(CLAUDE.message, messages))
     assert request == before
 
@@ -71,7 +71,7 @@ def test_absent_and_deferred_tools_cost_nothing():
     ],
 )
 def test_options_that_add_to_the_prompt(counter, option):
-    assert counter.frame(option) > counter.frame({}) + 10
+    assert counter.overhead(option) > counter.overhead({}) + 10
 
 
 def test_openai_reads_tools_as_typescript():
@@ -191,7 +191,7 @@ def test_any_shape_can_be_counted(kind, fields):
     for counter in (GPT, CLAUDE):
         assert counter.message(fields | {"type": kind}) > 0
         assert counter.tools([fields, {"parameters": {"properties": {"a": fields}}}]) > 0
-        assert counter.frame(fields) > 0
+        assert counter.overhead(fields) > 0
 
 
 def test_deep_nesting_does_not_overflow_the_stack():

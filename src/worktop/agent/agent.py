@@ -23,10 +23,10 @@ from worktop.agent.tool_executor import approvals_in
 from worktop.agent.tools import Approval, Decision, Tool
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
+from worktop.formats import content
+from worktop.formats.base import expect
 from worktop.log.keys import key_for
 from worktop.stores import Key
-from worktop.wire import content
-from worktop.wire.base import expect
 
 Decisions = Mapping[str, Decision | str]
 """By the approval's id. "approve" and "reject" stand for those decisions."""

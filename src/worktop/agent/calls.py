@@ -9,7 +9,7 @@ from worktop.agent.run import Merge, Run
 from worktop.agent.run_view import RunView
 from worktop.agent.tools import Replaceable, Tool, ToolCall, ToolResult
 from worktop.errors import InvalidInput
-from worktop.wire import Json
+from worktop.formats import Json
 
 
 @dataclass(frozen=True)

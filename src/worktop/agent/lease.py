@@ -14,10 +14,10 @@ from worktop.agent.frozen import frozen
 from worktop.agent.state import AgentState
 from worktop.engine import Engine
 from worktop.errors import SessionBusy
+from worktop.formats import FORMATS, Json, Message
 from worktop.log.log import AppendedHistory, Log
 from worktop.log.records import RunRecord, StateChange
 from worktop.stores import Key
-from worktop.wire import WIRES, Json, Message
 
 
 class SessionLease:
@@ -32,7 +32,7 @@ class SessionLease:
         self._changes: list[StateChange] = []
         self._spending = Counter[str]()
         self._over = self.held = False
-        self.wire = WIRES[api]
+        self.fmt = FORMATS[api]
         """The format of the session, which is that of its first model."""
         self.messages: list[Json] = []
         self.state: Json = {}
@@ -49,10 +49,10 @@ class SessionLease:
             while not (self._over or self._is_taken()):
                 if existing and log.conversation is None:
                     return True
-                began = log.conversation or (log.head and log.head.frame)
-                self.wire = WIRES[began.api] if began else self.wire
+                began = log.conversation or (log.head and log.head.config)
+                self.fmt = FORMATS[began.api] if began else self.fmt
                 now = self._clock()
-                if self._logs.append(log, RunRecord(now, self._holder, now + self._seconds, self.wire.api)):
+                if self._logs.append(log, RunRecord(now, self._holder, now + self._seconds, self.fmt.api)):
                     self._load(AgentState.of(log))
                     return True
             return False
@@ -65,7 +65,7 @@ class SessionLease:
         self.spent, self.finished, self.approvals = stored.spent.copy(), dict(stored.finished), stored.approvals
 
     def add(self, messages: Iterable[Json]) -> None:
-        checked = [Message.copy_of(self.wire, message, "message") for message in messages]
+        checked = [Message.copy_of(self.fmt, message, "message") for message in messages]
         self._unsaved += checked
         self.messages += (frozen(message.raw) for message in checked)
         self.finished, self.approvals = {}, b"[]"
@@ -96,7 +96,7 @@ class SessionLease:
     ) -> None:
         """Store all changes at once. The `last` save gives up the lease."""
         with self._lock:
-            record = RunRecord(0, self._holder, 0, self.wire.api, "", [], self._changes, dict(self._spending))
+            record = RunRecord(0, self._holder, 0, self.fmt.api, "", [], self._changes, dict(self._spending))
             record.finished, record.approvals = dict(finished or {}), approvals
             self._write(record, self._unsaved, last)
             self._unsaved, self._changes, self._spending = [], [], Counter()
@@ -106,7 +106,7 @@ class SessionLease:
     def renew(self) -> None:
         with self._lock:
             if self.held:
-                self._write(RunRecord(0, self._holder, 0, self.wire.api), [], last=False)
+                self._write(RunRecord(0, self._holder, 0, self.fmt.api), [], last=False)
 
     def abandon(self) -> None:
         """Give up the lease without the unsaved messages and state. What was spent still counts."""
@@ -133,9 +133,9 @@ class SessionLease:
     def _number(self, record: RunRecord, messages: list[Message], conversation: AppendedHistory) -> None:
         """A message that `fit` has stored already is named by its number."""
         log = self._log
-        frame = log.head.frame if log.head and log.head.frame.api == self.wire.api else None
-        record.added, record.counted_by = [], frame.counted_by if frame and messages else ""
+        config = log.head.config if log.head and log.head.config.api == self.fmt.api else None
+        record.added, record.counted_by = [], config.counted_by if config and messages else ""
         for entry in log.entries_for(messages, conversation.occurrences, record.time):
-            if frame and entry.number not in log.entries:
-                entry.tokens = tokens.Counter(frame.model, self.wire.api, self._tokenizer).message(entry.original.raw)
+            if config and entry.number not in log.entries:
+                entry.tokens = tokens.Counter(config.model, self.fmt.api, self._tokenizer).message(entry.original.raw)
             record.added.append(log.stored(entry))

@@ -15,7 +15,7 @@ from worktop.agent.run_view import RunView
 from worktop.agent.tool_executor import ToolExecutor
 from worktop.agent.tools import Approval, Decision, Tool, problems
 from worktop.errors import InvalidInput, NotFound, RunFailed
-from worktop.wire import WIRES
+from worktop.formats import FORMATS
 
 OUTPUT_RETRIES = 2
 
@@ -55,7 +55,7 @@ class Loop:
         jump = await self.hooks("before_run")
         if self.run.input is not None:
             self.executor.close()
-            self.lease.add([self.lease.wire.user_message(self.run.input)])
+            self.lease.add([self.lease.fmt.user_message(self.run.input)])
         elif decisions is None and not (jump and jump.to == "end"):
             raise InvalidInput('A hook that drops the input must also return Jump("end").')
         if self.executor.calls and jump and jump.to == "tools":  # a resumed run is there already
@@ -130,13 +130,13 @@ class Loop:
     async def store(self, reply: Reply) -> None:
         self.model_step.settle(reply)
         if (reply.text or reply.calls) and self.awaits_reply():  # not an answer to input that was turned away
-            self.lease.add(self.lease.wire.translate(reply.messages, WIRES[reply.api]))
+            self.lease.add(self.lease.fmt.translate(reply.messages, FORMATS[reply.api]))
             self.executor.calls = reply.calls
         unknown_tool_results = self.executor.unknown_tool_results(self.offered) if reply.calls else None
         await bridge.blocking(self.lease.save, unknown_tool_results, last=not reply.calls)
 
     def awaits_reply(self) -> bool:
-        return bool(self.lease.messages) and self.lease.wire.view(self.lease.messages[-1]).role != "assistant"
+        return bool(self.lease.messages) and self.lease.fmt.view(self.lease.messages[-1]).role != "assistant"
 
     def result(self, text: str, approvals: list[Approval] | None = None) -> Result:
         run = self.run

@@ -13,7 +13,7 @@ from worktop.agent.models import Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on, spent_on_summaries
-from worktop.wire import Json
+from worktop.formats import Json
 
 
 class ModelStep:
@@ -55,11 +55,11 @@ class ModelStep:
     async def _send(self, call: ModelCall) -> Reply:
         run, model = self._run, as_model(call.model)
         tools = [tool for tool in call.tools if tool.allowed(call.run)]
-        messages, wire = call.messages, model.wire
-        if model.api != self._lease.wire.api:
-            messages = wire.translate(await bridge.blocking(self._lease.with_retractions, messages), self._lease.wire)
+        messages, fmt = call.messages, model.fmt
+        if model.api != self._lease.fmt.api:
+            messages = fmt.translate(await bridge.blocking(self._lease.with_retractions, messages), self._lease.fmt)
         definitions = [tool.definition(model.api) for tool in tools]
-        request = wire.agent_request(call.system, messages, definitions, schema_of(call.output))
+        request = fmt.agent_request(call.system, messages, definitions, schema_of(call.output))
         fitted = await bridge.blocking(
             run.engine.fit,
             _with_options({"model": model.name} | request, {**model.options, **call.options}),
@@ -72,8 +72,8 @@ class ModelStep:
             window=call.window or model.window or (None if run.engine.settings.window else model.assumed_window),
         )
         run.spend(spent_on_summaries(model, fitted.report))
-        if wire.needs_limit:
-            fitted.request.setdefault(wire.limit_field, max(fitted.report.reserve, 1))
+        if fmt.needs_limit:
+            fitted.request.setdefault(fmt.limit_field, max(fitted.report.reserve, 1))
         self.reset()
         reply = await model.send(fitted.request, call.on_text, run.session)
         fitted.observe(reply.usage)

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 from worktop import tracing
 from worktop.errors import RunFailed, SettingsError
-from worktop.wire import CHAT, WIRES, Call, Form, Json, View
-from worktop.wire.base import new_call_id
-from worktop.wire.registry import load_installed
-from worktop.wire.replies.base import MALFORMED
+from worktop.formats import CHAT, FORMATS, Call, Json, MessageEdit, View
+from worktop.formats.base import new_call_id
+from worktop.formats.registry import load_installed
+from worktop.formats.replies.base import MALFORMED
 
 OnText = Callable[[str], None]
 
@@ -34,7 +34,7 @@ class Reply:
 
     @cached_property
     def _views(self) -> list[View]:
-        return [WIRES[self.api].view(message) for message in self.messages]
+        return [FORMATS[self.api].view(message) for message in self.messages]
 
     @property
     def text(self) -> str:
@@ -50,8 +50,8 @@ class Reply:
         for message, view in zip(self.messages, self._views, strict=True):
             said = text(view.text)
             edited = {at: new for at, c in enumerate(view.calls) if (new := arguments(c.arguments)) != c.arguments}
-            form = Form(text=None if said == view.text else said, arguments=edited)
-            messages += WIRES[self.api].apply(message, form) if form != Form() else [message]
+            form = MessageEdit(text=None if said == view.text else said, arguments=edited)
+            messages += FORMATS[self.api].apply(message, form) if form != MessageEdit() else [message]
         return replace(self, messages=messages)
 
 
@@ -76,12 +76,12 @@ class Model:
         **options: Any,
     ) -> None:
         prefix, _, self.name = str(name).partition(":")
-        if prefix != "openai" and prefix not in WIRES:
+        if prefix != "openai" and prefix not in FORMATS:
             load_installed()
-        known = {"openai": CHAT} | WIRES
-        if not (wire := known.get(prefix)) or not self.name:
+        known = {"openai": CHAT} | FORMATS
+        if not (fmt := known.get(prefix)) or not self.name:
             raise SettingsError(f"model: expected {', '.join(f'{one}:NAME' for one in known)}, got {name!r}.")
-        self.wire, self.api, self.window, self.price, self.options = wire, wire.api, window, price, options
+        self.fmt, self.api, self.window, self.price, self.options = fmt, fmt.api, window, price, options
         self._base_url, self._api_key, self._given = base_url, api_key, client
         self._clients: dict[asyncio.AbstractEventLoop, Any] = {}
 
@@ -92,16 +92,16 @@ class Model:
         """`complete`, within a span."""
         with tracing.span("chat", self.name, session=session) as span:
             if span:
-                span.asked(self.wire, request)
+                span.asked(self.fmt, request)
             reply = await self.complete(request, on_text)
             if span:
-                span.answered(WIRES[reply.api], reply.messages, reply.usage)
+                span.answered(FORMATS[reply.api], reply.messages, reply.usage)
         return reply
 
     async def complete(self, request: Json, on_text: OnText | None = None) -> Reply:
         """Send a whole request body. With `on_text`, the reply is streamed to it."""
-        reader = self.wire.reader(self.wire, request)
-        answer = await self.wire.post(self._client(), request, on_text is not None)
+        reader = self.fmt.reader(self.fmt, request)
+        answer = await self.fmt.post(self._client(), request, on_text is not None)
         if on_text is None:
             reader.take(answer)
         else:
@@ -122,7 +122,7 @@ class Model:
 
     def _client(self) -> Any:
         """Connections belong to a loop, so each loop has a client."""
-        loop, connect = asyncio.get_running_loop(), partial(self.wire.connect, self._api_key, self._base_url)
+        loop, connect = asyncio.get_running_loop(), partial(self.fmt.connect, self._api_key, self._base_url)
         if self._given is None and loop not in self._clients:
             self._clients = {other: client for other, client in list(self._clients.items()) if not other.is_closed()}
             self._clients[loop] = connect()

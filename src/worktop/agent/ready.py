@@ -5,7 +5,7 @@ from typing import Any
 
 from worktop.agent.run import Run
 from worktop.agent.tools import Tool, ToolError
-from worktop.selection import ready
+from worktop.retrieval import ready
 
 
 def ready_tool(name: str) -> Tool:

@@ -15,9 +15,9 @@ from worktop.agent.usage import Usage, spent_on
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
+from worktop.formats import Json, content
 from worktop.log.records import StateChange
 from worktop.report import Report
-from worktop.wire import Json, content
 
 if TYPE_CHECKING:
     from worktop.memory import Memories
@@ -124,9 +124,9 @@ class Run:
 
     async def ask(self, model: Model, prompt: str) -> str:
         """One question to a model, outside the conversation and the stream. It counts in `usage`."""
-        wire = model.wire
-        request = wire.agent_request("", [wire.user_message(prompt)], [], None)
-        limit = {wire.limit_field: 1024} if wire.needs_limit else {}
+        fmt = model.fmt
+        request = fmt.agent_request("", [fmt.user_message(prompt)], [], None)
+        limit = {fmt.limit_field: 1024} if fmt.needs_limit else {}
         reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
         self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
         return reply.text

@@ -5,7 +5,7 @@ from typing import Any
 
 from worktop.agent.models import Model, OnText, Reply
 from worktop.errors import RunFailed
-from worktop.wire import WIRES, Json
+from worktop.formats import FORMATS, Json
 
 FRAGMENT = 5  # characters in each piece of a stream
 
@@ -38,4 +38,4 @@ class ScriptedModel(Model):
         if on_text:
             for at in range(0, len(step.text), FRAGMENT):
                 on_text(step.text[at : at + FRAGMENT])
-        return Reply(self.api, list(self.wire.translate(step.messages, WIRES[step.api])), step.usage)
+        return Reply(self.api, list(self.fmt.translate(step.messages, FORMATS[step.api])), step.usage)

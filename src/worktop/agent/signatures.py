@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from worktop.agent.run import Run
 from worktop.agent.tools import Allow, Tool, ToolError, problems
 from worktop.errors import SettingsError
-from worktop.wire import Json
+from worktop.formats import Json
 
 
 @overload

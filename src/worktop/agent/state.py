@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from worktop.agent.frozen import frozen
+from worktop.formats import Json
 from worktop.log.log import Log
 from worktop.log.records import RunRecord
-from worktop.wire import Json
 
 
 @dataclass(slots=True)

@@ -24,9 +24,9 @@ from worktop.agent.tools import (
     text_of,
 )
 from worktop.errors import InvalidInput, NotFound
+from worktop.formats import Call, CallResult
+from worktop.formats.message import encode
 from worktop.text import well_formed
-from worktop.wire import Call, CallResult
-from worktop.wire.message import encode
 
 INTERRUPTED = "Error: This call was interrupted, and may or may not have taken effect. Check before you repeat it."
 PASSED_OVER = "Error: This call did not run: the user wrote again instead of approving it."
@@ -47,7 +47,7 @@ class ToolExecutor:
         self._run, self._view, self._lease, self._emit = run, RunView(run), lease, emit or (lambda event: None)
         self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._traced, ToolResult)
         self._decisions: dict[int, Decision] = {}
-        self.calls = lease.wire.open_calls(lease.messages)
+        self.calls = lease.fmt.open_calls(lease.messages)
         """Those of the last reply, until all have their results."""
 
     def decide(self, decisions: Mapping[str, Decision]) -> None:
@@ -109,7 +109,7 @@ class ToolExecutor:
         stored = {at: _stored(result) for at, result in results.items()} | self._lease.finished
         outcomes = [ToolResult(*json.loads(stored[at])) for at in range(len(self.calls))]
         answers = [CallResult(call.id, outcome.text) for call, outcome in zip(self.calls, outcomes, strict=True)]
-        self._lease.add(self._lease.wire.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
+        self._lease.add(self._lease.fmt.results(answers, {at for at, one in enumerate(outcomes) if one.failed}))
         self.calls = []
 
     async def _perform(self, at: int, tools: Mapping[str, Tool]) -> tuple[ToolCall, ToolResult]:

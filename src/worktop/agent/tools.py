@@ -14,7 +14,7 @@ import pydantic_core
 
 from worktop.agent.run_view import RunView
 from worktop.errors import InvalidInput, SettingsError, WorktopError
-from worktop.wire import WIRES, Json
+from worktop.formats import FORMATS, Json
 
 Allow = Callable[[RunView], object]
 
@@ -53,7 +53,7 @@ class Tool:
 
     def definition(self, api: str) -> Json:
         if api not in self._definitions:
-            self._definitions[api] = WIRES[api].tool(self.name, self.description, self.schema)
+            self._definitions[api] = FORMATS[api].tool(self.name, self.description, self.schema)
         return self._definitions[api]
 
     def allowed(self, run: RunView) -> bool:

@@ -39,7 +39,7 @@ def prices(model: Model) -> tuple[float, float] | None:
 
 def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[str, int]:
     """By the provider's own figures. Where it gives none, `count()` stands for the input, and length for the output."""
-    usage, facts = model.wire.usage(reply.usage), tokens.model_facts(model.name)
+    usage, facts = model.fmt.usage(reply.usage), tokens.model_facts(model.name)
     read = usage.input or count()
     written = usage.output or len(str(reply.messages).encode(errors="replace")) // 4
     units = read + usage.cached * (facts.cache_read - 1) + usage.written * (facts.cache_write - 1)

@@ -9,10 +9,10 @@ import typer
 from worktop.cli.options import JsonOption
 from worktop.cli.output import print_json, print_table, progress, say
 from worktop.errors import InvalidInput
-from worktop.wire import Json
+from worktop.formats import Json
 
 if TYPE_CHECKING:
-    from worktop.evaluation.runs import Run
+    from worktop.evaluation.runs import SuiteRun
 
 HEADINGS = [
     "configuration",
@@ -44,11 +44,11 @@ def command(
 
     Exits with 1 on a regression.
     """
-    from worktop.evaluation.runs import Plan, comparable, last_accepted, record, regressions
+    from worktop.evaluation.runs import RunPlan, comparable, last_accepted, record, regressions
     from worktop.evaluation.suite import read_suite
 
     suite, runs = read_suite(file), runs or file.with_suffix(".runs.jsonl")
-    plan, last = Plan(suite), last_accepted(runs)
+    plan, last = RunPlan(suite), last_accepted(runs)
     runs.parent.mkdir(parents=True, exist_ok=True)
     with progress("Evaluating", plan.trials) as advance:
         run = plan.run(advance)
@@ -77,7 +77,7 @@ def command(
     raise typer.Exit(0 if run.accepted else 1)
 
 
-def _print_run(run: Run, earlier: dict[str, Json]) -> None:
+def _print_run(run: SuiteRun, earlier: dict[str, Json]) -> None:
     rows = []
     for name, outcome in run.outcomes.items():
         rows.append(_row(name, outcome.figures()))

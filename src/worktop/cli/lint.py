@@ -68,8 +68,8 @@ def _findings(target: str, window: int | None, api: str | None, config: Path | N
         prompt = {"role": "system", "content": read_text(path).replace("\r\n", "\n")}
         yield from ((target, one) for one in lint({"messages": [prompt]}, settings=settings) if one.where != "request")
         return
-    for source, wire, body in read_requests(path, api=api):
+    for source, fmt, body in read_requests(path, api=api):
         with located(source):
-            findings = lint(body, api=wire.api, settings=settings)
+            findings = lint(body, api=fmt.api, settings=settings)
         # Messages saved without a model are not a whole request, and would have no output limit anyway.
         yield from ((source, one) for one in findings if one.where != "request" or body.get("model"))

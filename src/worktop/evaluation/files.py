@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from worktop.errors import InvalidInput, LimitExceeded
-from worktop.wire.message import MAX_DEPTH
+from worktop.formats.message import MAX_DEPTH
 
 MAX_FILE_BYTES = 256 * 2**20
 

@@ -13,12 +13,12 @@ from worktop.agent.calls import AskModel
 from worktop.agent.usage import prices
 from worktop.engine import Engine
 from worktop.errors import InvalidInput, RunFailed
-from worktop.evaluation.measures import Facts, Step, usefulness
+from worktop.evaluation.measures import Facts, RecordedStep, usefulness
 from worktop.evaluation.suite import Case, CaseTurn, Configuration, ExpectedCall, Suite, listed
 from worktop.evaluation.targets import agent_from, load_target
 from worktop.evaluation.trials import NO_LIMIT, Trial, TrialEngine
+from worktop.formats import FORMATS, Json
 from worktop.text import clip, fenced
-from worktop.wire import WIRES, Json
 
 SESSION = "eval"
 MOST_PAUSES = 20  # for approval, in one turn
@@ -51,16 +51,16 @@ def set_up(suite: Suite, configuration: Configuration, stack: ExitStack) -> tupl
 
 
 def run_live(suite: Suite, case: Case, configuration: Configuration) -> Trial:
-    trial, steps, said = Trial(), list[Step](), list[str]()
+    trial, steps, said = Trial(), list[RecordedStep](), list[str]()
     tally = trial.tally
 
     async def watch(call: ModelCall, ask: AskModel) -> Reply:
         reply = await ask(call)
-        fitted, wire = engine.last_fit[SESSION], WIRES[reply.api]
-        reported = tokens.input_tokens(reply.usage, wire.api)
-        views = [wire.view(message) for message in reply.messages]
-        steps.append(Step.of(wire, fitted.request, views, reported or fitted.report.tokens))
-        tally.cached_tokens += tokens.cached_tokens(reply.usage, wire.api) if reported else fitted.report.cached_tokens
+        fitted, fmt = engine.last_fit[SESSION], FORMATS[reply.api]
+        reported = tokens.input_tokens(reply.usage, fmt.api)
+        views = [fmt.view(message) for message in reply.messages]
+        steps.append(RecordedStep.of(fmt, fitted.request, views, reported or fitted.report.tokens))
+        tally.cached_tokens += tokens.cached_tokens(reply.usage, fmt.api) if reported else fitted.report.cached_tokens
         tally.cost += fitted.report.summary_cost_units * (fitted.report.price or 0)  # not in the agent's usage
         tally.unpriced |= prices(call.model) is None
         return reply

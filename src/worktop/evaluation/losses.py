@@ -11,9 +11,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from worktop.evaluation.conversations import Conversation
-from worktop.evaluation.measures import Step, unescaped
+from worktop.evaluation.measures import RecordedStep, unescaped
 from worktop.evaluation.suite import Need, listed
-from worktop.wire import Json, View
+from worktop.formats import Json, View
 
 _OLD_TEXT = re.compile(r"(?i)old(?:_?(?:str|string|text|code|content))?")
 _HUNK = re.compile(r"(?m)^(?:@@|\*\*\* Update File:).*\n((?:(?!--- .*\n\+\+\+ )(?:[-+ ].*(?:\n|\Z)|\n(?=[-+ ])))+)")
@@ -44,7 +44,7 @@ def losses(conversation: Conversation, windows: Iterable[Json], needs: Sequence[
     found, readings, words = Losses(), cache(_readings), cache(_words)  # most of a window is the last call's
     stated: list[Need] = []
     for call, (request, (history, reply)) in enumerate(zip(windows, conversation.turns(), strict=False), 1):
-        step = Step.of(conversation.wire, request, reply, 0)
+        step = RecordedStep.of(conversation.fmt, request, reply, 0)
         held, shown = [step.prompt, *_texts(history)], [step.prompt, *_texts(step.messages)]
         for old in dict.fromkeys(_replaced(reply)):
             if _holds(map(readings, reversed(held)), old):
@@ -124,6 +124,6 @@ def _tells(texts: Sequence[str], need: Need) -> bool:
 def is_stated(conversation: Conversation, need: Need) -> bool:
     """Whether the history has one of the need's quotes by the last call where it matters."""
     body, length = conversation.calls[: need.to_call][-1]
-    wire = conversation.wire
-    step = Step.of(wire, body | {wire.field: wire.items(body)[:length]}, (), 0)
+    fmt = conversation.fmt
+    step = RecordedStep.of(fmt, body | {fmt.field: fmt.messages(body)[:length]}, (), 0)
     return _tells([_words(text) for text in (step.prompt, *_texts(step.messages))], need)

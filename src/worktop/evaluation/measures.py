@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from worktop.cache import Cache
+from worktop.context.lines import facts, segments
+from worktop.formats import Format, Json, View, tool_name
 from worktop.search.stopwords import STOPWORDS
-from worktop.window.lines import facts, segments
-from worktop.wire import Json, View, Wire, tool_name
 
 _ESCAPED_HAN = re.compile(r"\\u([2-9a-fA-CfF][0-9a-fA-F]{3})")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
@@ -24,7 +24,7 @@ _BETWEEN_RECORDS = re.compile(r"(?<=\}),(?= ?\{)")  # a record on one line of JS
 _KEY = re.compile(r'"[\w-]+"\s*:')
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     """One model call."""
 
     prompt: str
@@ -35,14 +35,14 @@ class Step(NamedTuple):
     tokens: int
 
     @classmethod
-    def of(cls, wire: Wire, request: Json, reply: Sequence[View], tokens: int) -> Step:
-        system, history = wire.split(request)
+    def of(cls, fmt: Format, request: Json, reply: Sequence[View], tokens: int) -> RecordedStep:
+        system, history = fmt.split(request)
         prompts = [
-            wire.system_text(request.get(wire.system_field or "")),
-            *(wire.view(m).text for m in system),
+            fmt.system_text(request.get(fmt.system_field or "")),
+            *(fmt.view(m).text for m in system),
         ]
         tools = [(tool_name(tool), _size(json.dumps(tool, ensure_ascii=False))) for tool in request.get("tools") or ()]
-        return cls("\n".join(prompts), tools, [wire.view(message) for message in history], reply, tokens)
+        return cls("\n".join(prompts), tools, [fmt.view(message) for message in history], reply, tokens)
 
     def texts(self) -> Iterator[str]:
         yield self.prompt
@@ -87,7 +87,7 @@ class Facts:
         return missing
 
 
-def usefulness(steps: Sequence[Step], known: Facts) -> Usefulness:
+def usefulness(steps: Sequence[RecordedStep], known: Facts) -> Usefulness:
     claims = traced = 0
     for step in steps:
         claimed, cited = known.claimed(step.reply), {one for view in step.reply for one in _CITATION.findall(view.text)}
@@ -98,7 +98,7 @@ def usefulness(steps: Sequence[Step], known: Facts) -> Usefulness:
     return Usefulness(claims, traced, round(sum(_wasted(steps))))
 
 
-def _wasted(steps: Sequence[Step]) -> Iterator[float]:
+def _wasted(steps: Sequence[RecordedStep]) -> Iterator[float]:
     """For each step, the tokens of the lines and tools that neither its reply nor a later one drew on."""
     last_echo = {mark: at for at, step in enumerate(steps) for view in step.reply for mark in _marks(view.all_text)}
     last_call = {call.name: at for at, step in enumerate(steps) for view in step.reply for call in view.calls}

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from worktop.errors import InvalidInput, WorktopError
 from worktop.evaluation.conversations import Conversation, read_conversations
 from worktop.evaluation.losses import Losses, is_stated, losses
-from worktop.evaluation.measures import Facts, Step, unescaped, usefulness
+from worktop.evaluation.measures import Facts, RecordedStep, unescaped, usefulness
 from worktop.evaluation.suite import Case, Configuration, Suite, WindowCheck, at_field, listed
 from worktop.evaluation.trials import Trial, TrialEngine
+from worktop.formats import Json, View
 from worktop.text import clip
 from worktop.tokens import model_facts
-from worktop.wire import Json, View
 
 FACTS_NAMED = 5
 
@@ -33,9 +33,9 @@ def recordings(suite: Suite, case: Case) -> list[Conversation]:
 
 
 def run_recorded(case: Case, conversation: Conversation, configuration: Configuration) -> Trial:
-    wire, trial, known = conversation.wire, Trial(), Facts()
-    tally, steps, windows = trial.tally, list[Step](), list[Json]()
-    whole = map(wire.view, wire.items(conversation.calls[-1].body))
+    fmt, trial, known = conversation.fmt, Trial(), Facts()
+    tally, steps, windows = trial.tally, list[RecordedStep](), list[Json]()
+    whole = map(fmt.view, fmt.messages(conversation.calls[-1].body))
     model = configuration.actor.model and configuration.actor.model.partition(":")[2]
     with TrialEngine(configuration) as engine:
         trial.settings = engine.settings
@@ -43,13 +43,13 @@ def run_recorded(case: Case, conversation: Conversation, configuration: Configur
         calls = zip(conversation.requests(), conversation.turns(), strict=True)
         for number, (request, (history, reply)) in enumerate(calls, 1):
             try:
-                fitted = engine.fit(request | ({"model": model} if model else {}), session="eval", api=wire.api)
+                fitted = engine.fit(request | ({"model": model} if model else {}), session="eval", api=fmt.api)
             except WorktopError as error:
                 trial.crash(f"call {number}", error)
                 break
             report = fitted.report
             windows.append(fitted.request)
-            steps.append(Step.of(wire, fitted.request, reply, report.tokens))
+            steps.append(RecordedStep.of(fmt, fitted.request, reply, report.tokens))
             tally.turns += 1
             tally.tokens += report.tokens
             tally.cached_tokens += report.cached_tokens
@@ -83,7 +83,7 @@ def _calls_of(check: WindowCheck, last: int) -> range:
     return range(check.from_call or check.call or last, (check.call or last) + 1)
 
 
-def _unmet(check: WindowCheck, step: Step) -> Iterator[str]:
+def _unmet(check: WindowCheck, step: RecordedStep) -> Iterator[str]:
     window = unescaped("\n".join(step.texts())).casefold()
     yield from (f"the window lacks {text!r}" for text in listed(check.has) if text.casefold() not in window)
     yield from (f"the window has {text!r}" for text in listed(check.lacks) if text.casefold() in window)
@@ -91,7 +91,7 @@ def _unmet(check: WindowCheck, step: Step) -> Iterator[str]:
         yield f"{step.tokens:,} tokens are more than {check.max_tokens:,}"
 
 
-def _lost(step: Step, history: Sequence[View], known: Facts) -> Iterator[str]:
+def _lost(step: RecordedStep, history: Sequence[View], known: Facts) -> Iterator[str]:
     """The facts that the recorded reply took from a user or a tool, and that the window no longer shows."""
     missing = known.absent(known.claimed(step.reply), step.texts())
     given = (view.all_text for view in history if view.role != "assistant")

@@ -9,9 +9,9 @@ import msgspec
 from worktop.engine import Engine
 from worktop.errors import WorktopError
 from worktop.evaluation.conversations import Conversation
+from worktop.formats import Json
+from worktop.formats.message import encode
 from worktop.report import Report
-from worktop.wire import Json
-from worktop.wire.message import encode
 
 
 class Total(NamedTuple):
@@ -82,7 +82,7 @@ def replay(
     result = Replay(conversation, session, found={text: [] for text in find})
     for number, request in enumerate(conversation.requests(), 1):
         try:
-            fitted = engine.fit(request, session=session, api=conversation.wire.api)
+            fitted = engine.fit(request, session=session, api=conversation.fmt.api)
         except WorktopError as error:
             error.add_note(f"{conversation.source}, call {number}")
             raise

@@ -19,9 +19,9 @@ from worktop.evaluation.files import read_values
 from worktop.evaluation.recorded import recordings, run_recorded
 from worktop.evaluation.suite import BASELINE, Case, Configuration, Suite, Tolerance, at_field
 from worktop.evaluation.trials import Tally, Trial
+from worktop.formats import Json
+from worktop.formats.message import encode
 from worktop.settings import Settings
-from worktop.wire import Json
-from worktop.wire.message import encode
 
 Z = 1.96  # for 95%
 FAILURES_KEPT, LOSSES_KEPT = 3, 10  # of a case
@@ -62,7 +62,7 @@ class Outcome(msgspec.Struct):
         }
 
 
-class Run(msgspec.Struct):
+class SuiteRun(msgspec.Struct):
     time: str
     version: str
     outcomes: dict[str, Outcome]
@@ -77,7 +77,7 @@ def interval(success: float, cases: int) -> tuple[float, float]:
     return max((middle - reach) / (1 + Z**2 / cases), 0), min((middle + reach) / (1 + Z**2 / cases), 1)
 
 
-class Plan:
+class RunPlan:
     """All the trials of a suite. Making it loads every recording and agent, so that a mistake costs no model call."""
 
     def __init__(self, suite: Suite) -> None:
@@ -103,7 +103,7 @@ class Plan:
             name = case.name if len(conversations) == 1 else f"{case.name} #{number}"
             yield name, _fingerprint([case, one.calls[-1].body]), partial(run_recorded, case, one), 1
 
-    def run(self, on_trial: Callable[[], None] = lambda: None) -> Run:
+    def run(self, on_trial: Callable[[], None] = lambda: None) -> SuiteRun:
         outcomes = {one.name: Outcome({}, {}) for one in self._suite.configurations}
         # Configurations take turns, so that a bad moment at the endpoint hits them alike.
         for name, fingerprint, run, repeat in self._cases:
@@ -118,7 +118,7 @@ class Plan:
                 tally = Tally.sum(one.tally for one in trials)
                 outcome.cases[name] = CaseResult(fingerprint, tally, failures, trials[0].lost[:LOSSES_KEPT])
                 outcome.configuration |= _described(configuration, trials[0].settings)
-        return Run(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), metadata.version("worktop"), outcomes)
+        return SuiteRun(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), metadata.version("worktop"), outcomes)
 
 
 def _fingerprint(value: object) -> str:
@@ -139,10 +139,10 @@ def _without_credentials(value: Any) -> Any:
     return _CREDENTIALS.sub(r"\1\2", value) if isinstance(value, str) else value
 
 
-def last_accepted(path: Path) -> Run | None:
+def last_accepted(path: Path) -> SuiteRun | None:
     for line, value in reversed(read_values(path) if path.exists() else []):
         try:
-            run = msgspec.convert(value, Run)
+            run = msgspec.convert(value, SuiteRun)
         except msgspec.ValidationError as error:
             raise InvalidInput(f"{path}, line {line}: not a recorded run. {error}.") from None
         if run.accepted:
@@ -150,7 +150,7 @@ def last_accepted(path: Path) -> Run | None:
     return None
 
 
-def record(path: Path, run: Run) -> None:
+def record(path: Path, run: SuiteRun) -> None:
     """Writes the whole file again: an editor may have saved it in another encoding, or without its last newline."""
     runs = [value for _, value in read_values(path)] if path.exists() else []
     draft = path.with_name(f"{path.name}.new")
@@ -159,7 +159,7 @@ def record(path: Path, run: Run) -> None:
     draft.replace(path)
 
 
-def comparable(before: Run, after: Run) -> dict[str, tuple[Outcome, Outcome]]:
+def comparable(before: SuiteRun, after: SuiteRun) -> dict[str, tuple[Outcome, Outcome]]:
     """For each configuration in both runs, its outcomes on the cases that have not changed."""
     pairs = {}
     for name, new in after.outcomes.items():

@@ -14,8 +14,8 @@ from msgspec import Meta
 
 from worktop.errors import InvalidInput, SettingsError
 from worktop.evaluation.files import read_text, read_values
+from worktop.formats import Json
 from worktop.settings import Positive, Share, load_settings
-from worktop.wire import Json
 
 BASELINE = "everything"
 

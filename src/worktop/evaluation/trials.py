@@ -10,8 +10,8 @@ from worktop.engine import Engine
 from worktop.evaluation.measures import Usefulness
 from worktop.evaluation.suite import Configuration
 from worktop.fitted import Fitted
+from worktop.formats import Json
 from worktop.settings import Settings, ToolRule
-from worktop.wire import Json
 
 NO_LIMIT = 10**9
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from hmac import compare_digest
 
 from worktop.errors import MissingExtra, SettingsError, StoreError
+from worktop.formats import Json
 from worktop.inspector.page import page
 from worktop.inspector.transcript import overview, to_bytes, transcript
 from worktop.stores import Cursor, Index, Key, SessionInfo, Store, open_index
-from worktop.wire import Json
 
 try:
     from starlette.applications import Starlette

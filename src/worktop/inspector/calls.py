@@ -13,27 +13,27 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from worktop.context.attachments import message_of_text
+from worktop.context.history import Entry
+from worktop.context.inputs import ContextItem
+from worktop.context.render import assemble
+from worktop.formats import FORMATS, Format, Json, Message
+from worktop.formats.content import unmarked
 from worktop.log.log import Branch, Log
 from worktop.log.memories import notes_without_text, restore_text
 from worktop.log.records import CallRecord, Record, RetractionRecord
 from worktop.report import Report, report_of
 from worktop.stores import Index, Key
 from worktop.tokens import model_facts
-from worktop.window.attachments import message_of_text
-from worktop.window.history import Entry
-from worktop.window.render import assemble
-from worktop.window.scene import Piece
-from worktop.wire import WIRES, Json, Message, Wire
-from worktop.wire.content import unmarked
 
 WITHHELD = "[Withheld: this may quote a message that was retracted later.]"
 
 
 @dataclass(slots=True, eq=False)
 class SentItem:
-    """A piece as it was sent. Calls that sent it alike share one."""
+    """An item as it was sent. Calls that sent it alike share one."""
 
-    piece: Piece
+    item: ContextItem
     messages: list[Json]
     withheld: bool
 
@@ -62,7 +62,7 @@ class Calls:
         for record in records:
             self._final.apply(record)
         notes = notes_without_text(
-            piece for record in records if isinstance(record, CallRecord) for piece in record.pieces
+            item for record in records if isinstance(record, CallRecord) for item in record.items
         )
         if notes and index:
             from worktop.memory.namespaces import shown_in
@@ -101,43 +101,43 @@ class Calls:
         self, branch: Branch, to_come: Counter[int], known: dict[tuple[int, int], SentItem]
     ) -> dict[tuple[int, int], SentItem]:
         """Only what the last call did not send is rendered."""
-        wire, entries = WIRES[branch.frame.api], branch.entries
+        fmt, entries = FORMATS[branch.config.api], branch.entries
         hidden = [at for at, entry in enumerate(entries) if entry.number in to_come] if to_come else []
         shown = {}
-        for piece in branch.pieces:
-            key = id(piece), entries[piece.at].number if 0 <= piece.at < len(entries) else 0
-            shown[key] = known.get(key) or self._render(wire, piece, entries, hidden)
+        for item in branch.items:
+            key = id(item), entries[item.at].number if 0 <= item.at < len(entries) else 0
+            shown[key] = known.get(key) or self._render(fmt, item, entries, hidden)
         return shown
 
-    def _render(self, wire: Wire, piece: Piece, entries: Sequence[Entry], hidden: list[int]) -> SentItem:
-        may_quote = bool(hidden) and hidden[0] <= piece.at
-        if piece.text is not None:
-            withheld = may_quote and piece.layer != "instructions"
-            message = wire.user_message(WITHHELD) if withheld else message_of_text(wire, piece, entries)
-            return SentItem(piece, [message], withheld)
-        entry, form = entries[piece.at], piece.form
-        if piece.at in hidden:
-            return SentItem(piece, [self.original(entry)], True)
-        if withheld := bool(form and form.aside and may_quote):  # an aside quotes an orphaned result
-            form = form and msgspec.structs.replace(form, aside=WITHHELD)
+    def _render(self, fmt: Format, item: ContextItem, entries: Sequence[Entry], hidden: list[int]) -> SentItem:
+        may_quote = bool(hidden) and hidden[0] <= item.at
+        if item.text is not None:
+            withheld = may_quote and item.layer != "instructions"
+            message = fmt.user_message(WITHHELD) if withheld else message_of_text(fmt, item, entries)
+            return SentItem(item, [message], withheld)
+        entry, edit = entries[item.at], item.edit
+        if item.at in hidden:
+            return SentItem(item, [self.original(entry)], True)
+        if withheld := bool(edit and edit.follow_up and may_quote):  # an aside quotes an orphaned result
+            edit = edit and msgspec.structs.replace(edit, follow_up=WITHHELD)
         message = _as_stored(entry.message)
-        return SentItem(piece, wire.apply(message, form) if form else [message], withheld)
+        return SentItem(item, fmt.apply(message, edit) if edit else [message], withheld)
 
     def _request(
         self, branch: Branch, record: CallRecord, report: Report, shown: list[SentItem]
     ) -> tuple[list[Json], Json]:
-        frame, wire = branch.frame, WIRES[branch.frame.api]
-        system, prompt = self._blob(frame.system)
-        fields: dict[str, Any] = {"tools": self._blob(frame.tools), wire.system_field or "system": prompt}
-        request = {"model": frame.model, **self._blob(frame.options), **{k: v for k, v in fields.items() if v}}
-        marked = frame.markers and report.tokens >= model_facts(frame.model).cache_minimum
+        config, fmt = branch.config, FORMATS[branch.config.api]
+        system, prompt = self._blob(config.system)
+        fields: dict[str, Any] = {"tools": self._blob(config.tools), fmt.system_field or "system": prompt}
+        request = {"model": config.model, **self._blob(config.options), **{k: v for k, v in fields.items() if v}}
+        marked = config.markers and report.tokens >= model_facts(config.model).cache_minimum
         sent = assemble(
-            wire,
-            request | {wire.field: []},
+            fmt,
+            request | {fmt.field: []},
             system,
-            branch.pieces,
+            branch.items,
             [one.messages for one in shown],
-            frame.alternate,
+            config.alternate,
             (record.cached or 0) if marked else None,
         )
         return system, sent
@@ -153,12 +153,12 @@ def _broken_by(record: CallRecord, base: Branch | None) -> str | None:
     """`base` is as it stood before the call."""
     if base is None:
         return None if record.cached is not None else "it is the first call"
-    if record.cached is not None and record.cached >= len(base.pieces):
+    if record.cached is not None and record.cached >= len(base.items):
         return None
     if record.rewrite:
         return record.rewrite
     if record.shared < len(base.entries):
         return "the history was edited"
-    if record.cached is not None and base.pieces[record.cached].layer == "instructions":
+    if record.cached is not None and base.items[record.cached].layer == "instructions":
         return "the last call's instructions were for that call only"
     return "the last exchange had to be paired again"

@@ -1,4 +1,4 @@
-"""A session as the pages read it. Each text, message and piece is held once, and calls refer to them by number.
+"""A session as the pages read it. Each text, message and item is held once, and calls refer to them by number.
 
 A call's lists are written as a change to the call before it: how many items stay, and then the new ones.
 """
@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from worktop.context.history import Entry
+from worktop.formats import FORMATS, Format, Json, View, tool_name
 from worktop.inspector.calls import Calls, SentItem, StoredCall
 from worktop.log import records
 from worktop.log.log import Log
@@ -16,8 +18,6 @@ from worktop.report import LAYERS, Change
 from worktop.stores import Cursor, Index, Key
 from worktop.text import clip
 from worktop.tokens import model_facts
-from worktop.window.history import Entry
-from worktop.wire import WIRES, Json, View, Wire, tool_name
 
 SHARED_FROM = 16  # characters: a shorter string is not worth a number
 OPENING = 160  # characters
@@ -39,8 +39,8 @@ def overview(key: Key, cursor: Cursor, bodies: Sequence[bytes]) -> Json:
     return {
         "calls": log.calls,
         "messages": len(entries),
-        "model": log.head.frame.model if log.head else "",
-        "opening": clip(next((entry.view.text for entry in entries if entry.asks), ""), OPENING),
+        "model": log.head.config.model if log.head else "",
+        "opening": clip(next((entry.view.text for entry in entries if entry.from_user), ""), OPENING),
     }
 
 
@@ -52,7 +52,7 @@ def transcript(key: Key, bodies: Sequence[bytes], index: Index | None = None, *,
         "layers": LAYERS,
         "calls": packed,
         "entries": packer.entries,
-        **{name: list(getattr(packer, name)) for name in ("texts", "values", "messages", "pieces", "frames")},
+        **{name: list(getattr(packer, name)) for name in ("texts", "values", "messages", "items", "configs")},
     }
 
 
@@ -70,33 +70,33 @@ class _Packer:
         self.values = _Numbering[tuple[str | int, ...]]()
         """JSON as it was sent, in which a number stands for a text."""
         self.messages = _Numbering[tuple[Any, ...]]()
-        self.pieces = _Numbering[tuple[Any, ...]]()
-        self.frames = _Numbering[tuple[Any, ...]]()
+        self.items = _Numbering[tuple[Any, ...]]()
+        self.configs = _Numbering[tuple[Any, ...]]()
         self.entries: dict[int, tuple[int, int, int]] = {}
         """By handle: the message, its tokens, and the call that brought it."""
         self._original = original
         self._value_of: dict[int, tuple[Any, int]] = {}  # by identity, which holding the object keeps unique
-        self._piece_of: dict[SentItem, int] = {}
+        self._item_of: dict[SentItem, int] = {}
         self._last: dict[str, list[int]] = {}
 
     def call(self, call: StoredCall) -> Json:
-        report, wire = call.report, WIRES[call.report.api]
+        report, fmt = call.report, FORMATS[call.report.api]
         for entry in call.entries[call.record.shared :]:
             if entry.number not in self.entries:
                 original = self._original(entry)
-                self.entries[entry.number] = self._message(wire.view(original), original), entry.tokens, report.call
+                self.entries[entry.number] = self._message(fmt.view(original), original), entry.tokens, report.call
         changes: dict[str, list[Change]] = {}
         for change in report.changes:
             changes.setdefault(change.subject, []).append(change)
         added = (change for change in report.changes if change.action == "added")  # one for each text, in order
         for shown in call.shown:
-            own = None if shown.piece.text is None else [next(added)]
-            if shown not in self._piece_of:
-                happened = own or changes.get(call.entries[shown.piece.at].handle(), [])
-                self._piece_of[shown] = self._piece(wire, shown, happened)
+            own = None if shown.item.text is None else [next(added)]
+            if shown not in self._item_of:
+                happened = own or changes.get(call.entries[shown.item.at].handle(), [])
+                self._item_of[shown] = self._item(fmt, shown, happened)
         return {
             "time": call.record.time,
-            "frame": self._frame(wire, call),
+            "config": self._config(fmt, call),
             "layers": [report.layers.get(layer, 0) for layer in LAYERS],
             "full": report.full_tokens,
             "cached": report.cached_tokens,
@@ -109,8 +109,8 @@ class _Packer:
             "history": self._change(
                 "history", [entry.number for entry in call.entries[call.repeated :]], call.repeated
             ),
-            "pieces": self._change("pieces", [self._piece_of[shown] for shown in call.shown]),
-            "sent": self._change("sent", [self._value(message) for message in call.request[wire.field]]),
+            "items": self._change("items", [self._item_of[shown] for shown in call.shown]),
+            "sent": self._change("sent", [self._value(message) for message in call.request[fmt.field]]),
         }
 
     def _change(self, name: str, items: list[int], start: int = 0) -> list[int]:
@@ -120,24 +120,24 @@ class _Packer:
         last[start:] = items
         return [start + same, *items[same:]]
 
-    def _frame(self, wire: Wire, call: StoredCall) -> int:
+    def _config(self, fmt: Format, call: StoredCall) -> int:
         report, request = call.report, call.request
-        fields = tuple((name, None if name == wire.field else self._value(value)) for name, value in request.items())
-        prompt = request.get(wire.system_field or "")
+        fields = tuple((name, None if name == fmt.field else self._value(value)) for name, value in request.items())
+        prompt = request.get(fmt.system_field or "")
         system = (
-            *([self._message(View("system", wire.system_text(prompt)), prompt)] if prompt else []),
-            *(self._message(wire.view(message), message) for message in call.system),
+            *([self._message(View("system", fmt.system_text(prompt)), prompt)] if prompt else []),
+            *(self._message(fmt.view(message), message) for message in call.system),
         )
         tools = tuple(tool_name(tool) or str(tool.get("type")) for tool in request.get("tools", ()))
         limits = report.window, report.reserve, report.margin, model_facts(report.model).cache_minimum
         chosen = next((change.why.partition(":")[0] for change in report.changes if change.action == "chosen"), None)
-        return self.frames[report.model, report.api, report.price, *limits, fields, system, tools, chosen]
+        return self.configs[report.model, report.api, report.price, *limits, fields, system, tools, chosen]
 
-    def _piece(self, wire: Wire, shown: SentItem, changes: Sequence[Change]) -> int:
-        piece, happened = shown.piece, tuple((change.action, change.why) for change in changes)
-        messages = tuple(self._message(wire.view(message), message) for message in shown.messages)
-        place = piece.at if piece.text is None else None
-        return self.pieces[piece.layer, place, piece.tokens, messages, happened, shown.withheld]
+    def _item(self, fmt: Format, shown: SentItem, changes: Sequence[Change]) -> int:
+        item, happened = shown.item, tuple((change.action, change.why) for change in changes)
+        messages = tuple(self._message(fmt.view(message), message) for message in shown.messages)
+        place = item.at if item.text is None else None
+        return self.items[item.layer, place, item.tokens, messages, happened, shown.withheld]
 
     def _message(self, view: View, message: Any) -> int:
         parts = [

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Protocol
 
 from worktop.engine import Engine
 from worktop.fitted import Fitted, origins_of
+from worktop.formats import FORMATS, Json, tool_name
+from worktop.formats.base import NeutralMessage
+from worktop.formats.content import last_marker
+from worktop.formats.markers import AUTOMATIC
+from worktop.formats.tools import allowed_tools
 from worktop.integrations.edits import Edit, SerializedMessage, edits_of
-from worktop.selection import ready
+from worktop.retrieval import ready
 from worktop.tokens import model_facts
-from worktop.wire import WIRES, Json, tool_name
-from worktop.wire.base import NeutralMessage
-from worktop.wire.content import last_marker
-from worktop.wire.markers import AUTOMATIC
-from worktop.wire.tools import allowed_tools
 
 
 class MessageAdapter[M](Protocol):
@@ -72,8 +72,8 @@ def fit[M, T](
     messages: Sequence[M],
     **options: Any,
 ) -> Window[M, T]:
-    wire = WIRES[request.api]
-    history = [SerializedMessage(neutral, wire.serialize(neutral)) for neutral in map(adapter.read, messages)]
+    fmt = FORMATS[request.api]
+    history = [SerializedMessage(neutral, fmt.serialize(neutral)) for neutral in map(adapter.read, messages)]
     if any(one.neutral.marked for one in history):
         request = replace(request, own_markers=True)
     items = [item for one in history for item in one.items]
@@ -81,13 +81,13 @@ def fit[M, T](
     if (origins := origins_of(fitted)) is None:
         return Window(list(messages), tools, None, fitted)
 
-    shown = list(messages[: len(wire.split({wire.field: items})[0])])  # they are part of the system prompt
-    for at, edit in edits_of(wire, history, wire.split(fitted.request)[1], origins):
+    shown = list(messages[: len(fmt.split({fmt.field: items})[0])])  # they are part of the system prompt
+    for at, edit in edits_of(fmt, history, fmt.split(fitted.request)[1], origins):
         if edit:
             shown.append(adapter.edited(None if at is None else messages[at], edit))
         elif at is not None:
             shown.append(messages[at])
-    return Window(shown, tools, last_marker(fitted.request.get(wire.system_field or "")), fitted)
+    return Window(shown, tools, last_marker(fitted.request.get(fmt.system_field or "")), fitted)
 
 
 def fit_serialized[T](
@@ -121,18 +121,18 @@ def user_in(context: Any) -> str | None:
 
 
 def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
-    wire = WIRES[request.api]
-    body = {"model": request.model} | wire.request(request.system, items, [one for _, one in request.tools])
+    fmt = FORMATS[request.api]
+    body = {"model": request.model} | fmt.request(request.system, items, [one for _, one in request.tools])
     if choice := request.tool_choice:
         names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
         body["tool_choice"] = choice if isinstance(choice, dict) else allowed_tools(names)
     # Having one stops the engine from adding any. In Chat Completions, frameworks drop Claude's from results.
-    if request.own_markers or wire.routed:
+    if request.own_markers or fmt.routed:
         body |= AUTOMATIC
     if request.output_limit:
-        body[wire.limit_field] = request.output_limit
+        body[fmt.limit_field] = request.output_limit
     if request.schemas:
-        body |= wire.output_format({"type": "json_schema", "name": "output", "schema": {"anyOf": [*request.schemas]}})
+        body |= fmt.output_format({"type": "json_schema", "name": "output", "schema": {"anyOf": [*request.schemas]}})
     return body | (request.held or {})
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from worktop.wire import Call, Json, View, Wire
-from worktop.wire.base import NeutralMessage, Role
-from worktop.wire.content import last_marker, media
+from worktop.formats import Call, Format, Json, View
+from worktop.formats.base import NeutralMessage, Role
+from worktop.formats.content import last_marker, media
 
 
 class SerializedMessage(NamedTuple):
@@ -35,7 +35,7 @@ class Edit(msgspec.Struct):
 
 
 def edits_of(
-    wire: Wire, history: Sequence[SerializedMessage], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
+    fmt: Format, history: Sequence[SerializedMessage], shown: Sequence[Json], origins: Sequence[Sequence[Json]]
 ) -> Iterator[tuple[int | None, Edit | None]]:
     """For each message to send, its place in `history` if it has one, and its edit if it has one."""
     calls: dict[str, Call] = {}
@@ -45,7 +45,7 @@ def edits_of(
             calls.update((call.id, call) for call in first.neutral.calls)
             yield places[0], None
             continue
-        views = [wire.view(item) for item in items]
+        views = [fmt.view(item) for item in items]
         made = [call for view in views for call in view.calls]
         calls.update((call.id, call) for call in made)
         edits = list(_as_shown(views, made, calls))
@@ -54,28 +54,28 @@ def edits_of(
         at = next((at for at in reversed(places) if history[at].neutral.role == edits[0].role), None)
         if any(view.attachments for view in views):
             edits[0].attachments = [one.source for place in places for one in history[place].neutral.attachments]
-            edits[0].attachments += _recalled(wire, history, places, items)
+            edits[0].attachments += _recalled(fmt, history, places, items)
         if at is not None:
-            _keep_the_rest(edits[0], wire, history[at], items, views)
+            _keep_the_rest(edits[0], fmt, history[at], items, views)
         yield at, edits[0]
         yield from ((None, edit) for edit in edits[1:])
 
 
-def _recalled(wire: Wire, history: Sequence[SerializedMessage], places: list[int], items: list[Json]) -> list[Any]:
+def _recalled(fmt: Format, history: Sequence[SerializedMessage], places: list[int], items: list[Json]) -> list[Any]:
     """The framework's own parts behind the attachments that the engine brought back from other messages."""
-    own = [part for place in places for part, _ in _attached(wire, history[place])]
+    own = [part for place in places for part, _ in _attached(fmt, history[place])]
     wanted = [part for item in items for part in media(item) if part not in own]
-    known = [pair for one in history for pair in _attached(wire, one)] if wanted else []
+    known = [pair for one in history for pair in _attached(fmt, one)] if wanted else []
     sources = (next((source for serialized, source in known if serialized == part), None) for part in wanted)
     return [source for source in sources if source is not None]
 
 
-def _attached(wire: Wire, serialized: SerializedMessage) -> list[tuple[Json, Any]]:
+def _attached(fmt: Format, serialized: SerializedMessage) -> list[tuple[Json, Any]]:
     """Each attachment as the engine was given it, and as the framework holds it."""
     if not serialized.neutral.attachments:
         return []
     item = serialized.items[0]
-    parts = wire.attachments(item, 0 if serialized.neutral.role == "tool" else None)
+    parts = fmt.attachments(item, 0 if serialized.neutral.role == "tool" else None)
     return list(zip(parts, [one.source for one in serialized.neutral.attachments], strict=False))
 
 
@@ -103,9 +103,9 @@ def _as_shown(views: list[View], made: list[Call], calls: dict[str, Call]) -> It
         yield Edit("user" if results else views[-1].role, text, [], calls=made or None)
 
 
-def _keep_the_rest(edit: Edit, wire: Wire, original: SerializedMessage, items: list[Json], views: list[View]) -> None:
+def _keep_the_rest(edit: Edit, fmt: Format, original: SerializedMessage, items: list[Json], views: list[View]) -> None:
     """Take out of `edit` what the original says already, and add what the original has to lose."""
-    neutral, before = original.neutral, [wire.view(item) for item in original.items]
+    neutral, before = original.neutral, [fmt.view(item) for item in original.items]
     if edit.text == neutral.text and len(edit.attachments or ()) == len(neutral.attachments):
         edit.text = edit.attachments = None
     if edit.calls == [call for view in before for call in view.calls]:

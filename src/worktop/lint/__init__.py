@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from worktop import tokens
+from worktop.formats import Message, format_for
+from worktop.formats.base import OUTPUT_LIMITS
 from worktop.lint.finding import RULES, Finding
 from worktop.lint.prompts import check_prefix, check_prompt
 from worktop.lint.secrets import check_secrets
 from worktop.lint.tools import check_tools, described
 from worktop.log.prefix import PrefixCache
 from worktop.settings import Settings, load_settings
-from worktop.wire import Message, wire_for
-from worktop.wire.base import OUTPUT_LIMITS
 
 if TYPE_CHECKING:
     from worktop.agent import Agent
@@ -24,17 +24,17 @@ __all__ = ["RULES", "Finding", "lint", "lint_agent"]
 
 def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settings | None = None) -> list[Finding]:
     """`settings` are those that the request will be fitted with. Default: from the environment and `worktop.toml`."""
-    wire, settings = wire_for(request, api), settings or load_settings({})
-    system, history = wire.split(request)
-    prefix = PrefixCache(0).read(wire, request, system, None)  # checks and copies the prompt and the tools
+    fmt, settings = format_for(request, api), settings or load_settings({})
+    system, history = fmt.split(request)
+    prefix = PrefixCache(0).read(fmt, request, system, None)  # checks and copies the prompt and the tools
     model = str(request.get("model") or "")
-    window, counter = settings.window or tokens.model_facts(model).window, tokens.Counter(model, wire.api)
+    window, counter = settings.window or tokens.model_facts(model).window, tokens.Counter(model, fmt.api)
     system, field = prefix.system.value
-    prompt = "\n".join(filter(None, [wire.system_text(field), *(wire.view(one).text for one in system)]))
+    prompt = "\n".join(filter(None, [fmt.system_text(field), *(fmt.view(one).text for one in system)]))
     tools = described(prefix.tools.value)
 
     findings = [
-        *check_prompt(prompt, counter.message(wire.user_message(prompt)), window),
+        *check_prompt(prompt, counter.message(fmt.user_message(prompt)), window),
         *check_prefix("system prompt", prompt),
         *check_secrets("system prompt", prompt),
         *check_tools(tools, settings.max_tools),
@@ -44,8 +44,8 @@ def lint(request: Mapping[str, Any], *, api: str | None = None, settings: Settin
         findings += check_prefix(f"tool {tool.name}", tool.description)
         findings += check_secrets(f"tool {tool.name}", f"{tool.description}\n{json.dumps(tool.parameters)}")
     for at, item in enumerate(history, len(system)):
-        where = f"{wire.field}[{at}]"
-        findings += check_secrets(where, Message.copy_of(wire, item, where).view.all_text)
+        where = f"{fmt.field}[{at}]"
+        findings += check_secrets(where, Message.copy_of(fmt, item, where).view.all_text)
     return findings
 
 
@@ -54,7 +54,7 @@ def lint_agent(agent: Agent, *, settings: Settings | None = None) -> list[Findin
     engine = vars(agent).get("engine")  # asking an agent that has none would create a store
     model, settings = agent.model, settings or (engine.settings if engine else load_settings({}))
     definitions = [tool.definition(model.api) for tool in agent.tools.values()]
-    request = {"model": model.name} | model.wire.agent_request(agent.system, [], definitions, None)
+    request = {"model": model.name} | model.fmt.agent_request(agent.system, [], definitions, None)
     findings = lint(request, api=model.api, settings=replace(settings, window=model.window or settings.window))
     # An agent's calls all go through the engine, which keeps a reserve unless it is told not to.
     return [one for one in findings if (one.rule, one.level) != ("reserve", "hint")]

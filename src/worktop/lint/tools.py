@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from worktop.formats import Json, tool_name
+from worktop.formats.tools import is_built_in, tool_parts
 from worktop.lint.finding import Finding
 from worktop.search.terms import terms
-from worktop.wire import Json, tool_name
-from worktop.wire.tools import is_built_in, tool_parts
 
 MOST_TOOLS = 20
 ALIKE = 0.85  # of the terms in either description, the share that is in both

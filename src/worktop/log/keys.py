@@ -4,9 +4,9 @@ import re
 from hashlib import sha256
 
 from worktop.errors import InvalidInput
+from worktop.formats.base import expect
 from worktop.log.logs import UNNAMED
 from worktop.stores import Key
-from worktop.wire.base import expect
 
 MAX_NAME = 256
 _UNFIT_FOR_A_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")

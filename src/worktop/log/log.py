@@ -10,24 +10,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+from worktop.context.budget import Calibration
+from worktop.context.history import Entry
+from worktop.context.inputs import ContextItem, Summary
+from worktop.formats import FORMATS, Json, Message, MessageEdit
+from worktop.formats.events import loads
+from worktop.formats.message import encode
 from worktop.log import records
 from worktop.log.records import (
     CallRecord,
-    Frame,
     NewMessage,
     PinRecord,
     Record,
+    RequestConfig,
     RetractionRecord,
     RunRecord,
     SummaryRecord,
 )
 from worktop.stores import Cursor, Key
-from worktop.window.budget import Calibration
-from worktop.window.history import Entry
-from worktop.window.scene import Piece, Summary
-from worktop.wire import WIRES, Form, Json, Message
-from worktop.wire.events import loads
-from worktop.wire.message import encode
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
@@ -40,7 +40,7 @@ class Branch:
     """One line of history, and the last call that was made on it."""
 
     id: int
-    frame: Frame
+    config: RequestConfig
     entries: list[Entry] = field(default_factory=list)
     seen: list[Json] = field(default_factory=list)
     """Each message as the client last spelt it, for the one comparison that a call makes."""
@@ -51,7 +51,7 @@ class Branch:
     """Of those that it had before its last call."""
     retractions: Mapping[int, bool] = field(default_factory=dict)
     """The log's, as they stood at that call."""
-    pieces: list[Piece] = field(default_factory=list)
+    items: list[ContextItem] = field(default_factory=list)
     rewritten_at: int = 0
     events: int = 0
     """How many of the log's events its plan has taken in."""
@@ -64,12 +64,12 @@ class Branch:
         tokens = sum([entry.tokens for entry in entries])
         return Branch(
             id,
-            self.frame,
+            self.config,
             entries,
             self.seen[:length],
             occurrences,
             tokens,
-            pieces=self.pieces,
+            items=self.items,
             rewritten_at=min(self.rewritten_at, length),
         )
 
@@ -200,27 +200,27 @@ class Log:
         if base and record.shared == len(base.entries):
             branch = self.branches.pop(base.id)
         else:
-            frame = record.frame or self.branches[record.base or 0].frame
-            branch = base.until(record.shared, self.branches_made) if base else Branch(self.branches_made, frame)
+            config = record.config or self.branches[record.base or 0].config
+            branch = base.until(record.shared, self.branches_made) if base else Branch(self.branches_made, config)
             self.branches_made += 1
         self.branches[branch.id] = branch
         if len(self.branches) > LIVE_BRANCHES:
             del self.branches[next(iter(self.branches))]
 
-        branch.frame = record.frame or branch.frame
+        branch.config = record.config or branch.config
         branch.shared_tokens, branch.retractions = branch.tokens, self.retractions
         for added in record.added:
-            entry = self._enter(added, record.time, branch.frame.api, branch.frame.counted_by, drafts)
+            entry = self._enter(added, record.time, branch.config.api, branch.config.counted_by, drafts)
             message = entry.original
             branch.entries.append(entry)
             branch.seen.append(message.raw)
             branch.occurrences[message.hash] = branch.occurrences.get(message.hash, 0) + 1  # `+=` is far slower
             branch.tokens += entry.tokens
-        branch.pieces = branch.pieces[: record.reused]  # a copy: others may hold the last plan
-        branch.pieces += record.pieces
-        for piece in record.pieces:
-            if piece.refs:
-                self.citations = max(self.citations, *(ref.number for ref in piece.refs))
+        branch.items = branch.items[: record.reused]  # a copy: others may hold the last plan
+        branch.items += record.items
+        for item in record.items:
+            if item.refs:
+                self.citations = max(self.citations, *(ref.number for ref in item.refs))
         branch.events = len(self.events)
         branch.summarised, self._unreported = self._unreported, ()
         if record.rewrite:
@@ -243,7 +243,7 @@ class Log:
 
 def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
     raw = loads(stored.body)
-    message = Message(WIRES[api], raw, stored.hash)
+    message = Message(FORMATS[api], raw, stored.hash)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
 
 
@@ -263,16 +263,16 @@ def _retract(entry: Entry, record: RetractionRecord) -> None:
     """Calls and results keep their places as stubs, so that they stay paired."""
     view, text = entry.view, record.correction or RETRACTED
     if record.result is not None:
-        form = Form(results={record.result: text}, no_attachments=len(view.results) == 1)
+        edit = MessageEdit(results={record.result: text}, no_attachments=len(view.results) == 1)
     else:
-        form = Form(
+        edit = MessageEdit(
             text=text if view.text or not (view.results or view.calls) else None,
             results=dict.fromkeys(range(len(view.results)), RETRACTED),
             arguments={} if record.correction else dict.fromkeys(range(len(view.calls)), "{}"),
-            no_reasoning=not entry.message.wire.reasoning_items,
+            no_reasoning=not entry.message.fmt.reasoning_items,
             no_attachments=True,
         )
-    (raw,) = entry.message.wire.apply(entry.message.raw, form)
-    entry.message, entry.counted_by = Message(entry.message.wire, raw, entry.original.hash), ""
+    (raw,) = entry.message.fmt.apply(entry.message.raw, edit)
+    entry.message, entry.counted_by = Message(entry.message.fmt, raw, entry.original.hash), ""
     part = {record.result}
     entry.retracted = entry.retracted - part if record.correction else entry.retracted | part

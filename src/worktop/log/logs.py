@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 
 from worktop.cache import Cache
+from worktop.context.history import Entry
 from worktop.errors import StoreError
 from worktop.log import records
 from worktop.log.expiry import Expiry
@@ -15,7 +16,6 @@ from worktop.log.log import LIVE_BRANCHES, Branch, Log
 from worktop.log.match import GivenHistory, Match, Reader
 from worktop.log.memories import without_facts
 from worktop.stores import ConnectionLost, Cursor, Key, Store
-from worktop.window.history import Entry
 
 UNNAMED = "~"
 """Starts the names given to conversations that came without a session."""
@@ -122,7 +122,7 @@ class Logs:
         name, prefix_hashes = None, []
         farthest = max(len(hashes) - PREFIX_LOOKBACK, 0)
         for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
-            prefix_hashes = _prefix_hashes(records.encode([tenant, user, reader.wire.api]), hashes, start)
+            prefix_hashes = _prefix_hashes(records.encode([tenant, user, reader.fmt.api]), hashes, start)
             if name := self.store.find(tenant, user, prefix_hashes):
                 break
         # The second hash finds the conversation even if the client goes on to change its last message.

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from worktop.context.history import Entry
+from worktop.context.render import messages_of
 from worktop.errors import LimitExceeded
+from worktop.formats import Format, Json, Message
+from worktop.formats.message import MAX_MESSAGES, identity, plain_copy
 from worktop.log.log import Branch, Log
 from worktop.log.memories import HEADING
-from worktop.window.history import Entry
-from worktop.window.render import messages_of
-from worktop.wire import Json, Message, Wire
-from worktop.wire.message import MAX_MESSAGES, identity, plain_copy
 
 
 def differences(first: Sequence[Any], second: Sequence[Any]) -> Iterator[int]:
@@ -52,24 +52,24 @@ class GivenHistory(NamedTuple):
 class Reader:
     """Copies and checks a request's messages, each at most once. `offset` numbers them in errors."""
 
-    def __init__(self, wire: Wire, items: Sequence[Any], offset: int) -> None:
+    def __init__(self, fmt: Format, items: Sequence[Any], offset: int) -> None:
         if len(items) > MAX_MESSAGES:
-            raise LimitExceeded(f"{wire.field}: {len(items):,} messages is over the limit of {MAX_MESSAGES:,}.")
-        self.wire, self.items, self.offset = wire, items, offset
+            raise LimitExceeded(f"{fmt.field}: {len(items):,} messages is over the limit of {MAX_MESSAGES:,}.")
+        self.fmt, self.items, self.offset = fmt, items, offset
         self._given = list(items)
         self._copies: dict[int, Message] = {}
 
     def copy(self, at: int) -> Message:
         if at not in self._copies:
             item = self.items[at]
-            self._copies[at] = Message.copy_of(self.wire, item, f"{self.wire.field}[{self.offset + at}]")
+            self._copies[at] = Message.copy_of(self.fmt, item, f"{self.fmt.field}[{self.offset + at}]")
             if item != self._copies[at].raw:  # it is, or holds, an SDK's object
                 self._given[at] = plain_copy(self._copies[at].raw, "")
         return self._copies[at]
 
     def read(self, candidate: Branch | None) -> GivenHistory:
         """Messages that equal those of `candidate` cost one comparison and no more."""
-        if candidate is None or candidate.frame.api != self.wire.api:
+        if candidate is None or candidate.config.api != self.fmt.api:
             return GivenHistory(self._given, None, 0, self._from(0))
         # Without a session, a rival may be adding to the candidate.
         shared = min(len(candidate.seen), len(self.items))
@@ -78,26 +78,26 @@ class Reader:
                 shared = at
                 break
             candidate.seen[at] = self.copy(at).raw
-        return _unfitted(self.wire, GivenHistory(self._given, candidate, shared, self._from(shared)), candidate)
+        return _unfitted(self.fmt, GivenHistory(self._given, candidate, shared, self._from(shared)), candidate)
 
     def _from(self, start: int) -> list[Message]:
         return [self.copy(at) for at in range(start, len(self.items))]
 
 
-def _unfitted(wire: Wire, history: GivenHistory, branch: Branch) -> GivenHistory:
+def _unfitted(fmt: Format, history: GivenHistory, branch: Branch) -> GivenHistory:
     """A client that feeds a fitted request back as its history means the conversation that it stood for."""
-    pieces = branch.pieces
-    first = next((at for at, piece in enumerate(pieces) if piece.text or piece.form), None)
+    items = branch.items
+    first = next((at for at, item in enumerate(items) if item.text or item.edit), None)
     if first is None or history.shared > first:
         return history
     entries = list(branch.entries)
     originals, end = [entry.original.raw for entry in entries], 0
-    for piece in pieces:
-        spellings = [messages_of(wire, piece, entries, originals)]
-        if piece.text is None and entries[piece.at].message is not entries[piece.at].original:
-            raw = originals[piece.at]  # it may have been sent before it was retracted
-            spellings.append(wire.apply(raw, piece.form) if piece.form else [raw])
-        if piece.text == HEADING and end < len(history.given) and history.message(end).view.text.startswith(HEADING):
+    for item in items:
+        spellings = [messages_of(fmt, item, entries, originals)]
+        if item.text is None and entries[item.at].message is not entries[item.at].original:
+            raw = originals[item.at]  # it may have been sent before it was retracted
+            spellings.append(fmt.apply(raw, item.edit) if item.edit else [raw])
+        if item.text == HEADING and end < len(history.given) and history.message(end).view.text.startswith(HEADING):
             spellings.append([history.message(end).raw])  # another worker wrote this note
         sent = next((sent for sent in spellings if _repeats(history, sent, end)), None)
         if sent is None:
@@ -121,7 +121,7 @@ class Match(NamedTuple):
     time: float
 
 
-def match(log: Log, history: GivenHistory, wire: Wire, now: float) -> Match:
+def match(log: Log, history: GivenHistory, fmt: Format, now: float) -> Match:
     """The history as entries of `log`, and the branch that it has most in common with."""
     candidate = history.candidate
     if candidate and log.branches.get(candidate.id) is candidate:
@@ -134,6 +134,6 @@ def match(log: Log, history: GivenHistory, wire: Wire, now: float) -> Match:
         shared = common_prefix(branch.entries, entries)
         return shared, shared == len(branch.entries)
 
-    rivals = [branch for branch in reversed(log.branches.values()) if branch.frame.api == wire.api]
+    rivals = [branch for branch in reversed(log.branches.values()) if branch.config.api == fmt.api]
     base = max(rivals, key=overlap, default=None)  # the latest wins a tie
     return Match(base, overlap(base)[0] if base else 0, entries, now)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from worktop.cache import Cache
-from worktop.log.records import Frame
+from worktop.formats import Format, Message
+from worktop.formats.message import encode, identity, plain_copy
+from worktop.formats.tools import check_tools, without_secrets
+from worktop.log.records import RequestConfig
 from worktop.tokens import Counter
-from worktop.wire import Message, Wire
-from worktop.wire.message import encode, identity, plain_copy
-from worktop.wire.tools import check_tools, without_secrets
 
 MOST_DERIVED = 64  # values kept with one blob
 BLOB_OVERHEAD = 200  # bytes
@@ -37,13 +37,13 @@ class RequestPrefix(NamedTuple):
     tools: Blob
     options: Blob
 
-    def system_tokens(self, wire: Wire, counter: Counter, counted_by: str) -> int:
+    def system_tokens(self, fmt: Format, counter: Counter, counted_by: str) -> int:
         """With the request's overhead and output schema."""
         messages, prompt = self.system.value
-        request = self.options.value | {wire.system_field or "system": prompt, "tools": self.tools.value}
+        request = self.options.value | {fmt.system_field or "system": prompt, "tools": self.tools.value}
         return self.system.derived(
             (counted_by, self.options.hash, bool(self.tools.value)),
-            lambda: counter.frame(request) + sum(map(counter.message, messages)),
+            lambda: counter.overhead(request) + sum(map(counter.message, messages)),
         )
 
     def tools_tokens(self, counter: Counter, counted_by: str) -> int:
@@ -64,18 +64,20 @@ class PrefixCache:
     def __init__(self, capacity: int) -> None:
         self._blobs = Cache[bytes, Blob](capacity)
 
-    def read(self, wire: Wire, request: Mapping[str, Any], system: list[Any], last: Frame | None) -> RequestPrefix:
-        prompt = (request.get(wire.system_field) if wire.system_field else None) or None
+    def read(
+        self, fmt: Format, request: Mapping[str, Any], system: list[Any], last: RequestConfig | None
+    ) -> RequestPrefix:
+        prompt = (request.get(fmt.system_field) if fmt.system_field else None) or None
         options = {
             name: request[name]
-            for name in wire.options
+            for name in fmt.options
             if isinstance(request.get(name), str | float | int | dict | list)
         }
 
         def check_system(value: Any) -> None:
             for at, message in enumerate(value[0]):
-                Message.copy_of(wire, message, f"{wire.field}[{at}]")
-            wire.system_text(value[1])
+                Message.copy_of(fmt, message, f"{fmt.field}[{at}]")
+            fmt.system_text(value[1])
 
         offered = (last.choice.catalogue if last.choice else last.tools) if last else None
         offered = last.added.given if last and last.added else offered
@@ -85,7 +87,7 @@ class PrefixCache:
             self._blob("options", options, last.options if last else None, lambda value: None),
         )
 
-    def narrowed(self, prefix: RequestPrefix, places: Sequence[int], last: Frame | None) -> RequestPrefix:
+    def narrowed(self, prefix: RequestPrefix, places: Sequence[int], last: RequestConfig | None) -> RequestPrefix:
         """With only the tools at `places`."""
         tools = [prefix.tools.value[at] for at in places]
         return prefix._replace(tools=self._blob("chosen tools", tools, last.tools if last else None, check_tools))

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from worktop.context.budget import Calibration
+from worktop.context.inputs import ContextItem, Summary
 from worktop.errors import StoreError
-from worktop.window.budget import Calibration
-from worktop.window.scene import Piece, Summary
 
 
 class _Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -42,7 +42,7 @@ class Added(_Record):
     """The hash of the request's own."""
 
 
-class Frame(_Record):
+class RequestConfig(_Record):
     """What surrounds the history in a request. The parts are hashes of blobs that the session holds once."""
 
     api: str
@@ -71,11 +71,11 @@ class CallRecord(_Record, tag=0):
     """How many of that branch's messages it starts with. Fewer than all makes a new branch."""
     added: list[int | NewMessage]
     reused: int
-    """How many of that branch's pieces this call's plan starts with."""
-    pieces: list[Piece]
+    """How many of that branch's items this call's plan starts with."""
+    items: list[ContextItem]
     cached: int | None
-    """How many of the plan's pieces repeat the last call's. None when not even the frame does."""
-    frame: Frame | None = None
+    """How many of the plan's items repeat the last call's. None when not even the configuration does."""
+    config: RequestConfig | None = None
     """None when it is the branch's."""
     blobs: dict[bytes, bytes] = {}
     rewrite: str | None = None

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 
 from worktop import tracing
 from worktop.errors import SettingsError
+from worktop.formats import CHAT
 from worktop.search.endpoints import client_for, endpoint_in
 from worktop.search.guard import TextModel, Unavailable, without_reasoning
 from worktop.text import well_formed
-from worktop.wire import CHAT
 
 
 class Completion(str):

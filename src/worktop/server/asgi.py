@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from starlette.types import Receive, Scope, Send
 
 from worktop.errors import WorktopError
-from worktop.wire import CHAT, WIRES, Wire
+from worktop.formats import CHAT, FORMATS, Format
 
 Headers = list[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
@@ -26,21 +26,21 @@ class HTTPError(WorktopError):
         super().__init__(message)
         self.status, self.code = status, code
 
-    def body(self, wire: Wire = CHAT) -> bytes:
+    def body(self, fmt: Format = CHAT) -> bytes:
         kind = _KINDS.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
-        return json.dumps(wire.error(kind, f"worktop: {self}", self.code)).encode()
+        return json.dumps(fmt.error(kind, f"worktop: {self}", self.code)).encode()
 
     async def answer(self, scope: Scope, send: Send) -> None:
         challenge = [(b"www-authenticate", b"Bearer")] if self.status == 401 else []
         await respond(send, self.status, [JSON, *challenge], self.body(wire_of(scope)))
 
 
-def wire_of(scope: Scope) -> Wire:
+def wire_of(scope: Scope) -> Format:
     """The format that a client speaks, on any route."""
-    for wire in WIRES.values():
-        if wire.version_header and header(scope, wire.version_header):
-            return wire
-    return next((wire for wire in WIRES.values() if wire.route and scope["path"].startswith(wire.route)), CHAT)
+    for fmt in FORMATS.values():
+        if fmt.version_header and header(scope, fmt.version_header):
+            return fmt
+    return next((fmt for fmt in FORMATS.values() if fmt.route and scope["path"].startswith(fmt.route)), CHAT)
 
 
 def header(scope: Scope, name: bytes) -> str:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, LimitExceeded
 from worktop.fitted import Fitted
+from worktop.formats import CallResult, Format, Json
+from worktop.formats.base import expect
+from worktop.formats.events import dumps, loads
+from worktop.formats.message import MAX_DEPTH, deeper_than
+from worktop.formats.overflow import Overflow
 from worktop.log.keys import key_for
 from worktop.report import Report
-from worktop.selection.adding import ADDABLE
+from worktop.retrieval.adding import ADDABLE
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.stores import Key
-from worktop.wire import CallResult, Json, Wire
-from worktop.wire.base import expect
-from worktop.wire.events import dumps, loads
-from worktop.wire.message import MAX_DEPTH, deeper_than
-from worktop.wire.overflow import Overflow
 
 LAST_RESULT = "\n\n[That was the last look-up. Answer with what you have.]"
 GUESS = 0.6
@@ -34,7 +34,7 @@ class Caller(NamedTuple):
         return key_for(self.credential, self.user, self.session)
 
 
-def parse(body: bytes, wire: Wire) -> Json:
+def parse(body: bytes, fmt: Format) -> Json:
     """The engine checks the nesting of the history and the tools, and only of what is new in them."""
     try:
         request = expect(loads(body), dict, "the body")
@@ -42,7 +42,7 @@ def parse(body: bytes, wire: Wire) -> Json:
         raise LimitExceeded(f"The body is nested more than {MAX_DEPTH} levels deep.") from None
     except ValueError as error:
         raise InvalidInput(f"The body is not a JSON object: {error}") from None
-    if deeper_than([value for name, value in request.items() if name not in (wire.field, "tools")], MAX_DEPTH):
+    if deeper_than([value for name, value in request.items() if name not in (fmt.field, "tools")], MAX_DEPTH):
         raise LimitExceeded(f"The body is nested more than {MAX_DEPTH} levels deep.")
     if len(expect(request.get("model") or "", str, "model")) > 1000:
         raise LimitExceeded("model: the name is over the limit of 1,000 characters.")
@@ -55,12 +55,12 @@ class GatewayCall:
         engine: Engine,
         hidden: HiddenToolCalls,
         caller: Caller,
-        wire: Wire,
+        fmt: Format,
         request: Json,
         body: bytes,
         window: int,
     ) -> None:
-        self._engine, self._settings, self._caller, self._wire = engine, engine.settings.gateway, caller, wire
+        self._engine, self._settings, self._caller, self._fmt = engine, engine.settings.gateway, caller, fmt
         self._hidden, self._original, self._body, self._window = hidden, request, body, window
         self._request, self._history = request, b""
         self._hides = self._settings.recall and not self._settings.observe
@@ -71,24 +71,24 @@ class GatewayCall:
         self._fitted: Fitted | None = None
         self._faithful = True
         """Whether what was sent is what was fitted."""
-        self.reply = wire.reader(wire, request)
+        self.reply = fmt.reader(fmt, request)
         self.reports: list[Report] = []
         """One for each request that was sent."""
         self.overflowed = False
 
     def first(self) -> bytes:
-        wire, request, tools = self._wire, self._request, self._original.get("tools")
-        if wire.previous_field and isinstance(shown := request.get(wire.previous_field), str):
+        fmt, request, tools = self._fmt, self._request, self._original.get("tools")
+        if fmt.previous_field and isinstance(shown := request.get(fmt.previous_field), str):
             last, owed = self._hidden.continuation(self._caller.key(), shown)
-            self._request = request | {wire.previous_field: last}
+            self._request = request | {fmt.previous_field: last}
             if owed:
-                self._request[wire.field] = [*owed, *wire.items(request)]
-        elif self._hides and tools and isinstance(tools, list) and not wire.held_by_provider(request):
-            system, items = wire.split(request)
-            restored, self._history = self._hidden.restore(self._caller.key(), wire, items, len(system))
+                self._request[fmt.field] = [*owed, *fmt.messages(request)]
+        elif self._hides and tools and isinstance(tools, list) and not fmt.held_by_provider(request):
+            system, items = fmt.split(request)
+            restored, self._history = self._hidden.restore(self._caller.key(), fmt, items, len(system))
             if restored != items:
-                self._request = request | {wire.field: system + restored}
-            if wire.allows_any_tool(request) and not (items and wire.view(items[-1]).role == "assistant"):
+                self._request = request | {fmt.field: system + restored}
+            if fmt.allows_any_tool(request) and not (items and fmt.view(items[-1]).role == "assistant"):
                 self._allowed = ADDABLE
         return self._fit()
 
@@ -133,27 +133,27 @@ class GatewayCall:
         hidden = [call for call in calls if call.name in reply.hidden]
         goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and not reply.cut_short
         ending = LAST_RESULT if goes_on and left == 1 else ""
-        results = self._wire.results([CallResult(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
+        results = self._fmt.results([CallResult(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
         self._rounds += [*reply.messages(reply.body), *results]
         if goes_on:
             reply.rounds.append(reply.body)
             return self._fit()
         owner, session = self._caller.key(), fitted.report.session or ""
         if hidden or reply.rounds:
-            self._hidden.keep(owner, session, self._wire, self._history, reply.messages(reply.merged()), self._rounds)
-        if self._wire.previous_field and self._original.get("store") is not False:
+            self._hidden.keep(owner, session, self._fmt, self._history, reply.messages(reply.merged()), self._rounds)
+        if self._fmt.previous_field and self._original.get("store") is not False:
             last = str(reply.body.get("id"))
             self._hidden.keep_continuation(owner, session, reply.streamed_id or last, last, results)
         return None
 
     def _fit(self) -> bytes:
-        wire, request = self._wire, self._request
+        fmt, request = self._fmt, self._request
         if self._rounds:
-            request = request | {wire.field: [*wire.items(request), *self._rounds]}
+            request = request | {fmt.field: [*fmt.messages(request), *self._rounds]}
         credential, user, session = self._caller
         fitted = self._engine.fit(
             request,
-            api=wire.api,
+            api=fmt.api,
             credential=credential,
             user=user,
             session=session,

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple, Self
 
 from worktop.cache import Cache
 from worktop.engine import Engine
+from worktop.formats import Format, Json, Message, MessageEdit, View
+from worktop.formats.events import loads
+from worktop.formats.message import encode
 from worktop.log.log import RETRACTED, Log
 from worktop.log.records import RetractionRecord, RoundsRecord
 from worktop.stores import Key
-from worktop.wire import Form, Json, Message, View, Wire
-from worktop.wire.events import loads
-from worktop.wire.message import encode
 
 REMEMBERED_PREFIXES = 4
 """Of each history, from its end. The next request shares one of them even if its cache markers have moved."""
@@ -74,23 +74,23 @@ class HiddenToolCalls:
         self._logs, self._clock = engine.logs, engine.clock
         self._prefixes = Cache[int, _Prefix](10_000)
 
-    def restore(self, owner: Key, wire: Wire, items: Sequence[Any], offset: int = 0) -> Restored:
+    def restore(self, owner: Key, fmt: Format, items: Sequence[Any], offset: int = 0) -> Restored:
         """A history of plain JSON, with each reply that had hidden rounds replaced by them."""
-        known = self._read(owner, wire, items, offset)
+        known = self._read(owner, fmt, items, offset)
         stored = {name: self._rounds(owner, name) for name in {splice.session for splice in known.splices}}
         restored = list(items)
         for start, stop, reply, session in reversed(known.splices):
             if messages := stored[session].messages.get(reply):
                 if (answered := stored[session].answered.get(reply)) is not None:
-                    messages = [_withheld(wire, message, answered) for message in messages]
-                restored[start : stop + 1] = wire.join(messages, restored[stop : stop + 1])
+                    messages = [_withheld(fmt, message, answered) for message in messages]
+                restored[start : stop + 1] = fmt.join(messages, restored[stop : stop + 1])
         return Restored(restored, known.prefix_hash)
 
     def keep(
-        self, owner: Key, session: str, wire: Wire, history: bytes, shown: Sequence[Json], messages: Sequence[Json]
+        self, owner: Key, session: str, fmt: Format, history: bytes, shown: Sequence[Json], messages: Sequence[Json]
     ) -> None:
         """Store the `messages` that a client with this `history` saw as `shown`."""
-        self._append(owner._replace(session=session), _after_reply(history, list(map(wire.view, shown))), messages)
+        self._append(owner._replace(session=session), _after_reply(history, list(map(fmt.view, shown))), messages)
 
     def keep_continuation(self, owner: Key, session: str, shown: str, last: str, results: Sequence[Json]) -> None:
         """For a client that goes on from a response by the id `shown`: the last round's id, and its hidden results."""
@@ -114,15 +114,15 @@ class HiddenToolCalls:
             while epoch and epoch == log.cursor.epoch and not self._logs.append(log, record, prefix_hashes=[reply]):
                 pass
 
-    def _read(self, owner: Key, wire: Wire, items: Sequence[Any], offset: int) -> _Prefix:
+    def _read(self, owner: Key, fmt: Format, items: Sequence[Any], offset: int) -> _Prefix:
         """Only the messages past the longest start that this process has seen are read and looked up."""
         spelt = map(marshal.dumps, items, repeat(2))  # from format 3 on, equal values may be written differently
-        hashes = list(accumulate(spelt, lambda before, item: hash((before, item)), initial=hash((owner, wire.api))))
+        hashes = list(accumulate(spelt, lambda before, item: hash((before, item)), initial=hash((owner, fmt.api))))
         at, known = next(
             ((at, start) for at in range(len(items), 0, -1) if (start := self._prefixes.get(hashes[at]))),
-            (0, _Prefix(_hash(b"", [owner, wire.api]))),
+            (0, _Prefix(_hash(b"", [owner, fmt.api]))),
         )
-        new = (Message.copy_of(wire, items[n], f"{wire.field}[{offset + n}]") for n in range(at, len(items)))
+        new = (Message.copy_of(fmt, items[n], f"{fmt.field}[{offset + n}]") for n in range(at, len(items)))
         prefix_hash, replies, ends = known.prefix_hash, dict[bytes, range](), list[tuple[int, bytes]]()
         for is_reply, run in groupby(new, lambda message: message.view.role == "assistant"):
             if is_reply:
@@ -150,10 +150,10 @@ class HiddenToolCalls:
         return tuple(sorted(splices))
 
 
-def _withheld(wire: Wire, message: Json, answered: frozenset[str]) -> Json:
+def _withheld(fmt: Format, message: Json, answered: frozenset[str]) -> Json:
     """Without the results that a retraction could not reach, since they may quote what it withdrew."""
-    late = {at: RETRACTED for at, result in enumerate(wire.view(message).results) if result.call_id not in answered}
-    return wire.apply(message, Form(results=late))[0] if late else message
+    late = {at: RETRACTED for at, result in enumerate(fmt.view(message).results) if result.call_id not in answered}
+    return fmt.apply(message, MessageEdit(results=late))[0] if late else message
 
 
 def _after_reply(before: bytes, views: Sequence[View]) -> bytes:

@@ -14,11 +14,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.errors import NotFound
+from worktop.formats import FORMATS, Json
 from worktop.report import Report
 from worktop.server.call import Caller
 from worktop.server.identity import Identity
 from worktop.stores import Key
-from worktop.wire import WIRES, Json
 
 REPORT_HEADER = b"x-worktop-report"
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
@@ -49,7 +49,7 @@ class RequestLog:
 
     def add_usage(self, usage: object) -> None:
         if self.api and isinstance(usage, dict):
-            counts = WIRES[self.api].usage(usage)
+            counts = FORMATS[self.api].usage(usage)
             self.usage["input"] += counts.input or 0
             self.usage["cached"] += counts.cached
             self.usage["output"] += counts.output

@@ -5,14 +5,14 @@ from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from worktop.formats import FORMATS
+from worktop.formats.registry import load_installed
 from worktop.server.asgi import HTTPError, header, read_body
 from worktop.server.call import Caller
 from worktop.server.guard import CREDENTIALS, is_loopback, key_in
 from worktop.server.monitoring import Monitor, RequestLog
 from worktop.server.relay import Relay, Resources
 from worktop.server.shared import is_stateless
-from worktop.wire import WIRES
-from worktop.wire.registry import load_installed
 
 _KEY_PARAMETERS = ("key", "api_key", "api-key", "access_token", "subscription-key")
 KEYLESS = "keyless"
@@ -31,15 +31,15 @@ class Proxy:
         if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
             return await self._app(scope, receive, send)
         path = scope["path"].rstrip("/") if scope["method"] == "POST" else ""
-        wire = next((one for one in WIRES.values() if one.route == path), None)
-        request_log = RequestLog(wire.api if wire else None, scope["state"]["identity"])
+        fmt = next((one for one in FORMATS.values() if one.route == path), None)
+        request_log = RequestLog(fmt.api if fmt else None, scope["state"]["identity"])
         try:
-            if closed := _closed(scope, bool(wire), self._holds_key):
+            if closed := _closed(scope, bool(fmt), self._holds_key):
                 request_log.status = 403
                 await HTTPError(403, closed).answer(scope, send)
             elif (body := await read_body(receive)) is not None:
                 relay = Relay(self._resources, scope, send, caller_of(scope), request_log)
-                await _until_disconnect(asyncio.create_task(relay.run(wire, body)), receive)
+                await _until_disconnect(asyncio.create_task(relay.run(fmt, body)), receive)
         except Exception as error:
             request_log.status, request_log.error = 500, type(error).__name__
             raise

@@ -15,6 +15,10 @@ from starlette.types import Scope, Send
 from worktop import tracing
 from worktop.engine import Engine
 from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopError
+from worktop.formats import FORMATS, Format, Json
+from worktop.formats.events import dumps, object_in
+from worktop.formats.overflow import overflow_in
+from worktop.formats.replies.base import MALFORMED
 from worktop.server.asgi import HTTPError, header, respond
 from worktop.server.call import Caller, GatewayCall, parse
 from worktop.server.hidden_calls import HiddenToolCalls
@@ -22,10 +26,6 @@ from worktop.server.monitoring import REPORT_HEADER, RequestLog, report_id
 from worktop.server.shared import counted_in
 from worktop.server.upstream import FAILURES, Upstream, error_for, returned
 from worktop.server.windows import UNKNOWN, Windows
-from worktop.wire import WIRES, Json, Wire
-from worktop.wire.events import dumps, object_in
-from worktop.wire.overflow import overflow_in
-from worktop.wire.replies.base import MALFORMED
 
 
 class Resources(NamedTuple):
@@ -42,12 +42,12 @@ class Relay:
         self._call: GatewayCall | None = None
         self._streaming = False
 
-    async def run(self, wire: Wire | None, body: bytes) -> None:
+    async def run(self, fmt: Format | None, body: bytes) -> None:
         """Without a wire format, the request and its reply pass through unchanged."""
         try:
             if self._log.identity and (counted := counted_in(self._scope["path"])):
                 self._checked(counted, body)
-            if wire and (first := await self._prepare(wire, body)):
+            if fmt and (first := await self._prepare(fmt, body)):
                 await self._converse(*first)
             else:
                 await self._pass(body)
@@ -55,21 +55,21 @@ class Relay:
             self._log.error = type(error).__name__
             await self._fail(_http_error(error))
 
-    def _checked(self, wire: Wire, body: bytes) -> Json:
+    def _checked(self, fmt: Format, body: bytes) -> Json:
         if header(self._scope, b"content-encoding") not in ("", "identity"):
             raise HTTPError(415, "A compressed body cannot be read. Send it uncompressed.")
-        request = parse(body, wire)
-        if self._log.identity and (part := wire.stored_part(request)):
+        request = parse(body, fmt)
+        if self._log.identity and (part := fmt.stored_part(request)):
             raise HTTPError(403, f"{part} is closed while users share the provider's account. Send what it names.")
         return request
 
-    async def _prepare(self, wire: Wire, body: bytes) -> tuple[GatewayCall, bytes] | None:
+    async def _prepare(self, fmt: Format, body: bytes) -> tuple[GatewayCall, bytes] | None:
         engine, request_log = self._resources.engine, self._log
         try:
-            request = self._checked(wire, body)
+            request = self._checked(fmt, body)
             request_log.model, request_log.owner = request.get("model") or "", self._caller.key()
             window = await self._resources.windows.of(request_log.model, request_log.owner, self._scope)
-            call = GatewayCall(engine, self._resources.hidden, self._caller, wire, request, body, window)
+            call = GatewayCall(engine, self._resources.hidden, self._caller, fmt, request, body, window)
             sent = await self._on_thread(call.first)
         except WorktopError as error:
             unchecked = request_log.identity and not request_log.owner
@@ -124,11 +124,11 @@ class Relay:
                 return response, body
             finally:
                 if span:
-                    wire, reply = WIRES[call.reports[-1].api], call.reply
+                    fmt, reply = FORMATS[call.reports[-1].api], call.reply
                     span.set({"gen_ai.conversation.id": call.reports[-1].session})
-                    span.asked(wire, object_in(sent) or {})
+                    span.asked(fmt, object_in(sent) or {})
                     with suppress(*MALFORMED):
-                        span.answered(wire, reply.messages(reply.body) if reply.ended else [], reply.body.get("usage"))
+                        span.answered(fmt, reply.messages(reply.body) if reply.ended else [], reply.body.get("usage"))
 
     async def _round(self, call: GatewayCall, sent: bytes) -> tuple[ClientResponse, bytes | None]:
         """One call to the provider. A stream is relayed as it comes, and leaves no body."""

@@ -4,15 +4,15 @@ import re
 
 from starlette.types import Scope
 
-from worktop.wire import WIRES, Wire
+from worktop.formats import FORMATS, Format
 
 _STATELESS_READS = re.compile(r"/v1/models(/.*)?")
 _STATELESS_CALLS = re.compile(r"/v1/(embeddings|moderations|rerank|completions)")
 
 
-def counted_in(path: str) -> Wire | None:
+def counted_in(path: str) -> Format | None:
     """The format that a route counts. It takes a whole request, so it is open only to one with no `stored_part`."""
-    return next((wire for wire in WIRES.values() if wire.count_route == path), None)
+    return next((fmt for fmt in FORMATS.values() if fmt.count_route == path), None)
 
 
 def is_stateless(scope: Scope) -> bool:

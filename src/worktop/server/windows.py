@@ -8,11 +8,11 @@ import anyio
 from starlette.types import Scope
 
 from worktop.cache import Cache
+from worktop.formats.events import loads
+from worktop.formats.replies.base import MALFORMED
 from worktop.server.upstream import FAILURES, Upstream
 from worktop.stores import Key
 from worktop.tokens import model_facts
-from worktop.wire.events import loads
-from worktop.wire.replies.base import MALFORMED
 
 UNKNOWN = 1_000_000
 """Assumed until an overflow says otherwise."""

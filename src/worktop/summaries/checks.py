@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from worktop.context.compaction.summary import DONE, ENTITIES, HEADINGS, OPEN, Sections
 from worktop.search.guard import without_reasoning
 from worktop.search.terms import terms
 from worktop.text import well_formed
-from worktop.window.summary import DONE, ENTITIES, HEADINGS, OPEN, Sections
 
 LONGEST_ANSWER = 50_000  # characters
 FEWEST_HEADINGS = 3

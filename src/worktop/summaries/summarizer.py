@@ -12,9 +12,13 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from worktop.background import BackgroundRunner
-from worktop.log.decide import retracted_since
+from worktop.context.compaction.sizes import working_size
+from worktop.context.compaction.summary import MOST_PASTES, Sections, content_hash, standing
+from worktop.context.history import Entry, end_of_turns, exchange_at
+from worktop.context.inputs import PlanInput, Summary
 from worktop.log.log import Log
 from worktop.log.logs import Logs
+from worktop.log.plans import retracted_since
 from worktop.log.records import SummaryRecord
 from worktop.search.chat import ChatModel
 from worktop.search.guard import TextModel, Unavailable
@@ -23,10 +27,6 @@ from worktop.stores import Key
 from worktop.summaries.transcript import Transcript
 from worktop.summaries.writer import PASTE, PROMPT, WatchedModel, Writer, logger
 from worktop.tokens import model_facts
-from worktop.window.depth import working_size
-from worktop.window.history import Entry, end_of_turns, exchange_at
-from worktop.window.scene import Scene, Summary
-from worktop.window.summary import MOST_PASTES, Sections, seal, standing
 
 # Shares of what history may grow to.
 DUE_AT, OVERSIZED, LENGTH = 0.6, 0.5, 0.2
@@ -72,19 +72,21 @@ class Summarizer:
         behind = not self._has_room_for(key)
         return ["The summariser is still at work, so the digest stands in for it."] if behind else []
 
-    def consider(self, log: Log, scene: Scene, window: int) -> None:
-        """Start a job if one is due. The caller holds `log`, which has just stored the call on `scene`."""
-        entries, settings = scene.entries, self._settings
+    def consider(self, log: Log, inputs: PlanInput, window: int) -> None:
+        """Start a job if one is due. The caller holds `log`, which has just stored the call on `inputs`."""
+        entries, settings = inputs.entries, self._settings
         if not entries or not self._has_room_for(log.key):
             return
-        space = min(scene.room, working_size(scene) or scene.room)
+        space = min(inputs.room, working_size(inputs) or inputs.room)
         start, tried = log.attached(_Progress).of(log, entries)
         stop = exchange_at(entries, max(end_of_turns(entries) - 1, 0)).start  # the newest exchange may yet change
-        due = sum(map(scene.tokens, entries[start:stop])) >= (settings.summarize_after or max(space * DUE_AT, 1))
+        due = sum(map(inputs.tokens, entries[start:stop])) >= (settings.summarize_after or max(space * DUE_AT, 1))
         if settings.summarize_every:
-            due = due or sum(entry.asks for entry in entries[start:stop]) >= settings.summarize_every
+            due = due or sum(entry.from_user for entry in entries[start:stop]) >= settings.summarize_every
         oversized = max(space * OVERSIZED, SMALLEST_PASTE)
-        pastes = [at for at in range(start, len(entries)) if entries[at].asks and scene.tokens(entries[at]) > oversized]
+        pastes = [
+            at for at in range(start, len(entries)) if entries[at].from_user and inputs.tokens(entries[at]) > oversized
+        ]
         pastes = [at for at in pastes[-MOST_PASTES:] if at not in tried]
         if due or pastes:
             window = settings.summary_window or min(self._facts.window or window, LARGEST_WINDOW)
@@ -97,7 +99,7 @@ class Summarizer:
                 events=len(log.events),
                 stop=stop if due else 0,
                 pastes=pastes,
-                count=scene.counter.text,
+                count=inputs.counter.text,
                 window=window,
                 length=length,
             )
@@ -140,7 +142,7 @@ class Summarizer:
         transcript = Transcript(self._settings.tools, job.count, limit)
 
         def store(stop: int, sections: Sections, failure: str | None = None) -> None:
-            summary = Summary(stop, seal(entries[span.start if paste else 0 : stop]), sections, paste)
+            summary = Summary(stop, content_hash(entries[span.start if paste else 0 : stop]), sections, paste)
             self._store(job, summary, writer, failure)
 
         for done, part in enumerate(transcript.parts(entries, span.start, span.stop, skimmed or set()), 1):

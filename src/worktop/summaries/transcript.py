@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
+from worktop.context.history import Entry, exchanges, pair
+from worktop.context.lines import segments
+from worktop.context.results.excerpt import excerpt
+from worktop.context.results.tables import rows_of
+from worktop.formats import Call
 from worktop.settings import ToolRule
 from worktop.text import clip, well_formed
-from worktop.window.excerpt import excerpt
-from worktop.window.history import Entry, exchanges, pair
-from worktop.window.lines import segments
-from worktop.window.records import rows_of
-from worktop.wire import Call
 
 MOST_PARTS = 16
 """For one text. A longer one is excerpted first."""
@@ -24,7 +24,7 @@ class Utterance(NamedTuple):
         return f"{self.speaker}: {self.text}"
 
 
-class Part(NamedTuple):
+class Chunk(NamedTuple):
     said: list[Utterance]
     stop: int | None
     """The place up to which the history has now been read. None in the middle of an exchange."""
@@ -36,7 +36,9 @@ class Transcript(NamedTuple):
     limit: int
     """Tokens in one part."""
 
-    def parts(self, entries: Sequence[Entry], start: int, stop: int, skimmed: Set[int] = frozenset()) -> Iterator[Part]:
+    def parts(
+        self, entries: Sequence[Entry], start: int, stop: int, skimmed: Set[int] = frozenset()
+    ) -> Iterator[Chunk]:
         """The messages at the places in `skimmed` have summaries of their own, so an excerpt will do."""
         held, filled = list[Utterance](), 0
         for span in exchanges(entries, start, stop):
@@ -44,16 +46,16 @@ class Transcript(NamedTuple):
             said = [cut for whole in self._exchange(entries, span) for cut in self._split(whole, most)]
             sizes = [self.count(str(one)) + 1 for one in said]
             if held and filled + sum(sizes) > self.limit:
-                yield Part(held, span.start)
+                yield Chunk(held, span.start)
                 held, filled = [], 0
             for one, tokens in zip(said, sizes, strict=True):
                 if held and filled + tokens > self.limit:
-                    yield Part(held, None)
+                    yield Chunk(held, None)
                     held, filled = [], 0
                 held.append(one)
                 filled += tokens
         if held:
-            yield Part(held, stop)
+            yield Chunk(held, stop)
 
     def _exchange(self, entries: Sequence[Entry], span: range) -> Iterator[Utterance]:
         calls = {(answer.at, answer.result): answer.call for answer in pair(entries, span)[0]}

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from worktop.context.compaction.summary import DONE, HEADINGS, Sections, shortened, written
 from worktop.search.chat import BadCompletion, Completion
 from worktop.search.guard import TextModel, Unavailable, Watchdog
 from worktop.summaries import checks
 from worktop.summaries.transcript import Utterance
 from worktop.text import fenced
-from worktop.window.summary import DONE, HEADINGS, Sections, shortened, written
 
 MOST_CALLS = 8
 """In flight, counting those that were given up on and have yet to return."""

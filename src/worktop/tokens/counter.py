@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from worktop.formats import format_named
+from worktop.formats.countable import Countable, Larger, Markup, Media, Opaque, OutputSchema, ToolDefinition, ToolUse
+from worktop.formats.shapes import as_json, as_list, as_str, from_json
 from worktop.tokens import estimates, media, schemas, vocabulary
 from worktop.tokens.families import family
-from worktop.wire import wire_named
-from worktop.wire.countable import Countable, Larger, Markup, Media, Opaque, OutputSchema, ToolDefinition, ToolUse
-from worktop.wire.shapes import as_json, as_list, as_str, from_json
 
 _OWN_TOKENIZER_ERROR = 0.03  # the text is exact, but the chat template is still a guess
 
@@ -24,8 +24,8 @@ class Counter:
     """
 
     def __init__(self, model: str, api: str, tokenizer: str | os.PathLike[str] | None = None) -> None:
-        self._wire = wire_named(api)
-        self._family = family(model, self._wire.brief_calls)
+        self._fmt = format_named(api)
+        self._family = family(model, self._fmt.brief_calls)
         self.error: float = self._family.error
         """The share of a count to keep free in case it is too low."""
         if tokenizer is None:
@@ -40,15 +40,15 @@ class Counter:
 
     def message(self, message: dict[str, Any]) -> int:
         """Tokens in one element of `messages` or `input`, wherever it stands."""
-        return self._family.message + self._sum(self._wire.countable_message(message))
+        return self._family.message + self._sum(self._fmt.countable_message(message))
 
     def tools(self, tools: list[dict[str, Any]]) -> int:
         """Tokens in the tools' definitions and the provider's instructions on using them."""
-        return self._sum(self._wire.countable_tools(tools))
+        return self._sum(self._fmt.countable_tools(tools))
 
-    def frame(self, request: dict[str, Any]) -> int:
+    def overhead(self, request: dict[str, Any]) -> int:
         """Tokens in everything outside the messages and `tools`."""
-        return self._family.request + self._sum(self._wire.countable_options(request))
+        return self._family.request + self._sum(self._fmt.countable_options(request))
 
     def _sum(self, parts: Iterable[Countable]) -> int:
         return sum(map(self._tokens, parts))
@@ -111,17 +111,19 @@ class Counter:
 
 def count_tokens(request: dict[str, Any], *, api: str, tokenizer: str | os.PathLike[str] | None = None) -> int:
     """An estimate of the input tokens that the provider will report for a request body."""
-    wire, counter = wire_named(api), Counter(as_str(request.get("model")), api, tokenizer)
-    given = request.get(wire.field)
-    messages = [wire.user_message(given)] if isinstance(given, str) else as_list(given)
-    return counter.frame(request) + counter.tools(as_list(request.get("tools"))) + sum(map(counter.message, messages))
+    fmt, counter = format_named(api), Counter(as_str(request.get("model")), api, tokenizer)
+    given = request.get(fmt.field)
+    messages = [fmt.user_message(given)] if isinstance(given, str) else as_list(given)
+    return (
+        counter.overhead(request) + counter.tools(as_list(request.get("tools"))) + sum(map(counter.message, messages))
+    )
 
 
 def input_tokens(usage: object, api: str) -> int | None:
     """The size of the whole prompt, cached parts included, or None if the provider did not report it."""
-    return wire_named(api).usage(usage).input
+    return format_named(api).usage(usage).input
 
 
 def cached_tokens(usage: object, api: str) -> int:
     """The part of the prompt that was read from the provider's cache."""
-    return wire_named(api).usage(usage).cached
+    return format_named(api).usage(usage).cached

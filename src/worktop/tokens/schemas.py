@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from worktop.wire.shapes import MAX_DEPTH, as_dict, as_json, as_list, as_str
+from worktop.formats.shapes import MAX_DEPTH, as_dict, as_json, as_list, as_str
 
 # Definitions are written out at each use. The limit stops those that refer to each other from multiplying for ever.
 _MAX_REFERENCES = 200

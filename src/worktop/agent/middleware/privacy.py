@@ -10,7 +10,7 @@ from worktop.agent.models import Reply
 from worktop.agent.run import Run
 from worktop.agent.tools import ToolCall, ToolError, ToolResult
 from worktop.errors import SettingsError
-from worktop.wire.content import is_text
+from worktop.formats.content import is_text
 
 # Digits bound a number, not \b: to a regular expression, a Chinese character is part of a word.
 PATTERNS = {

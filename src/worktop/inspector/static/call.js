@@ -1,18 +1,18 @@
 // The two halves of a call's panel: its account, and the request that it sent.
 
 function callFacts(session, call) {
-  const { frame } = call, share = (tokens) => ({ width: `${(100 * tokens) / frame.window}%` });
+  const { config } = call, share = (tokens) => ({ width: `${(100 * tokens) / config.window}%` });
   const fact = (title, ...children) => h("section", h("h3", t(title)), children);
   return [
     fact("Window",
       h("div.meter",
         session.layers.map((layer, at) => h(`i.${layer}`, { style: share(call.layers[at]) })),
-        h("i.reserve", { style: share(frame.reserve + frame.margin) })),
+        h("i.reserve", { style: share(config.reserve + config.margin) })),
       layerFigures(session, call),
-      h("div.total", figure(t("Sent"), `${count(call.tokens)} / ${count(frame.window)}`)),
+      h("div.total", figure(t("Sent"), `${count(call.tokens)} / ${count(config.window)}`)),
       h("div.muted",
-        figure(t("Reply reserve"), count(frame.reserve)),
-        figure(t("Counting margin"), count(frame.margin)),
+        figure(t("Reply reserve"), count(config.reserve)),
+        figure(t("Counting margin"), count(config.margin)),
         figure(t("Everything"), count(call.full)))),
     call.rewrite && fact("Rewrite", h("p.rewritten", t("Why: {0}.", t(call.rewrite)))),
     fact("Cache", cacheAccount(call).map((sentence) => h("p", sentence))),
@@ -23,7 +23,7 @@ function callFacts(session, call) {
   ];
 }
 
-function cacheAccount({ cached, tokens, repeated, brokenBy, frame }) {
+function cacheAccount({ cached, tokens, repeated, brokenBy, config }) {
   if (cached) {
     return [
       t("{0} tokens repeat the last call ({1}).", count(cached), percent(cached / tokens)),
@@ -33,7 +33,7 @@ function cacheAccount({ cached, tokens, repeated, brokenBy, frame }) {
   return [
     t("Nothing is cached."),
     brokenBy && t("Why: {0}.", t(brokenBy)),
-    repeated !== null && t("The repeated start is shorter than the {0} tokens that the provider caches.", count(frame.minimum)),
+    repeated !== null && t("The repeated start is shorter than the {0} tokens that the provider caches.", count(config.minimum)),
   ].filter(Boolean);
 }
 
@@ -52,7 +52,7 @@ function requestView(session, call, search) {
     h("div.toolbar",
       h("span.muted",
         t("Rebuilt from the log, which leaves out the client's own cache markers and fields such as stream and metadata."),
-        call.pieces.some((piece) => piece.withheld) && h("b", " ", t("Text that was retracted later is withheld here."))),
+        call.items.some((item) => item.withheld) && h("b", " ", t("Text that was retracted later is withheld here."))),
       navigator.clipboard && h("button", { onclick: copy }, t("Copy")),
       h("button", { onclick: download }, t("Download"))),
     longText("pre", json, search?.pattern, 200000));

@@ -73,11 +73,11 @@ function layerFigures(session, call) {
 
 function tokenChart(host, session, search, choose) {
   const { calls } = session, peak = largest(calls.map((call) => call.tokens));
-  const widest = largest(calls.map((call) => call.frame.window));
+  const widest = largest(calls.map((call) => call.config.window));
   // A window far above what is sent would flatten the bars, so it is then drawn off the scale.
   const inScale = widest <= peak * 3, most = inScale ? widest : peak * 1.3;
   const chart = new Chart(calls, host.clientWidth, most, brief, search ? 54 : 36), { floor, y } = chart;
-  const ceiling = (call) => Math.max(y(call.frame.window), PLOT.top);
+  const ceiling = (call) => Math.max(y(call.config.window), PLOT.top);
   const above = (call, before) => y(Math.max(call.tokens, chart.step < 9 && before ? before.tokens : 0)) - 3;
   const overflow = calls.findIndex((call) => call.full > most);
   const foundStrip = (name, has) => chart.bars(name, (call) => has(call.number - 1) && [floor + 42, floor + 52]);
@@ -89,7 +89,7 @@ function tokenChart(host, session, search, choose) {
       d: calls.map((call, at) => `${at ? "V" : `M${PLOT.left} `}${ceiling(call)}h${chart.step}`).join(""),
     }),
     svg("text.window", { x: PLOT.left + 2, y: ceiling(calls[0]) - 6 },
-      t("window {0}", count(calls[0].frame.window)) + (calls[0].frame.window > most ? " ↑" : "")),
+      t("window {0}", count(calls[0].config.window)) + (calls[0].config.window > most ? " ↑" : "")),
     svg("path.rewrite", {
       d: calls.map((call, at) => (call.rewrite ? `M${chart.x(call.number)} ${above(call, calls[at - 1])}l-4.5 -8h9z` : "")).join(""),
     }),

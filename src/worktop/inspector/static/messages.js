@@ -22,15 +22,15 @@ class Rows {
       if (at > following) rows.push(this.movedOut(following, at));
       following = Math.max(following, at);
     };
-    call.pieces.forEach((piece, place) => {
+    call.items.forEach((item, place) => {
       if (place === call.repeated) rows.push(this.boundary());
       // What moved out is listed ahead of the digest that stands for it.
-      const next = piece.layer === "digest" ? call.pieces.find((one, at) => at > place && one.at !== null) : piece;
+      const next = item.layer === "digest" ? call.items.find((one, at) => at > place && one.at !== null) : item;
       gapUntil(next?.at ?? 0);
-      if (piece.at !== null) following = piece.at + 1;
-      rows.push(this.piece(piece));
+      if (item.at !== null) following = item.at + 1;
+      rows.push(this.item(item));
     });
-    if (call.repeated === call.pieces.length) rows.push(this.boundary());
+    if (call.repeated === call.items.length) rows.push(this.boundary());
     gapUntil(call.history.length);
     return rows;
   }
@@ -53,42 +53,42 @@ class Rows {
   }
 
   tools() {
-    const { frame, layers } = this.call;
-    return frame.tools.length > 0 && this.row({
-      layer: "tools", who: "tools", preview: marked(frame.tools.join(", "), this.pattern),
-      badges: frame.chosen && badge("chosen", frame.chosen.replace(" of ", " / ")),
-      tokens: count(layers[this.session.layers.indexOf("tools")]), hit: this.search?.inTools(frame),
-      body: () => longText("pre", indented(this.session.json(frame.toolsValue)), this.pattern),
+    const { config, layers } = this.call;
+    return config.tools.length > 0 && this.row({
+      layer: "tools", who: "tools", preview: marked(config.tools.join(", "), this.pattern),
+      badges: config.chosen && badge("chosen", config.chosen.replace(" of ", " / ")),
+      tokens: count(layers[this.session.layers.indexOf("tools")]), hit: this.search?.inTools(config),
+      body: () => longText("pre", indented(this.session.json(config.toolsValue)), this.pattern),
     });
   }
 
   system() {
-    const { frame, layers } = this.call;
-    return frame.system.length > 0 && this.row({
-      layer: "system", who: "system", preview: this.preview(frame.system), hit: this.search?.holds(frame.system),
-      tokens: count(layers[this.session.layers.indexOf("system")]), body: () => this.bodies(frame.system),
+    const { config, layers } = this.call;
+    return config.system.length > 0 && this.row({
+      layer: "system", who: "system", preview: this.preview(config.system), hit: this.search?.holds(config.system),
+      tokens: count(layers[this.session.layers.indexOf("system")]), body: () => this.bodies(config.system),
     });
   }
 
-  piece(piece) {
-    const entry = piece.at === null ? null : this.call.history[piece.at], original = entry ? [entry.message] : [];
-    const changed = entry && (piece.messages.length !== 1 || piece.messages[0] !== entry.message);
+  item(item) {
+    const entry = item.at === null ? null : this.call.history[item.at], original = entry ? [entry.message] : [];
+    const changed = entry && (item.messages.length !== 1 || item.messages[0] !== entry.message);
     const badges = [
       entry?.call === this.call.number && badge("new"),
-      entry && piece.layer !== "history" && badge(piece.layer),
-      piece.changes.map(([action, why]) => badge(action, why !== action && reasons([[action, why]]))),
-      piece.withheld && badge("withheld", t("retracted later")),
+      entry && item.layer !== "history" && badge(item.layer),
+      item.changes.map(([action, why]) => badge(action, why !== action && reasons([[action, why]]))),
+      item.withheld && badge("withheld", t("retracted later")),
     ];
     const side = (title, tokens, messages) => h("section",
       h("h4", t(title), h("span", t("{0} tokens", count(tokens)))),
       messages.length ? this.bodies(messages) : h("p.muted", t("Nothing of it was sent.")));
     return this.row({
-      layer: piece.layer, handle: entry?.handle, who: entry ? entry.message.role : piece.layer, badges,
-      preview: this.preview(piece.messages, entry?.message), hit: this.search?.holds([...piece.messages, ...original]),
-      tokens: [changed && entry.tokens !== piece.tokens && h("s", count(entry.tokens)), count(piece.tokens)],
+      layer: item.layer, handle: entry?.handle, who: entry ? entry.message.role : item.layer, badges,
+      preview: this.preview(item.messages, entry?.message), hit: this.search?.holds([...item.messages, ...original]),
+      tokens: [changed && entry.tokens !== item.tokens && h("s", count(entry.tokens)), count(item.tokens)],
       body: () => (changed
-        ? h("div.beside", side("Original", entry.tokens, original), side("As sent", piece.tokens, piece.messages))
-        : this.bodies(piece.messages)),
+        ? h("div.beside", side("Original", entry.tokens, original), side("As sent", item.tokens, item.messages))
+        : this.bodies(item.messages)),
     });
   }
 

@@ -29,11 +29,11 @@ class Search {
   }
 
   places(call) {
-    const pieces = call.pieces.filter((piece) => this.holds(piece.messages));
+    const items = call.items.filter((item) => this.holds(item.messages));
     return [
-      ...(this.inTools(call.frame) ? ["tools"] : []),
-      ...(this.holds(call.frame.system) ? ["system"] : []),
-      ...new Set(pieces.map((piece) => (piece.at === null ? piece.layer : call.history[piece.at].handle))),
+      ...(this.inTools(call.config) ? ["tools"] : []),
+      ...(this.holds(call.config.system) ? ["system"] : []),
+      ...new Set(items.map((item) => (item.at === null ? item.layer : call.history[item.at].handle))),
     ];
   }
 
@@ -46,10 +46,10 @@ class Search {
       const layer = had.find((place) => !place.startsWith("#"));
       return layer ? t("the {0} changed", t(layer)) + because : t("it is not in this call's history");
     }
-    const { handle } = call.history[at], piece = call.pieces.find((one) => one.at === at);
-    if (!piece) return t("{0} moved out", handle) + because;
-    const retracted = piece.changes.some(([action]) => action === "retracted");
-    return retracted ? t("{0} was retracted", handle) : `${t("{0} was shrunk", handle)} (${reasons(piece.changes)})`;
+    const { handle } = call.history[at], item = call.items.find((one) => one.at === at);
+    if (!item) return t("{0} moved out", handle) + because;
+    const retracted = item.changes.some(([action]) => action === "retracted");
+    return retracted ? t("{0} was retracted", handle) : `${t("{0} was shrunk", handle)} (${reasons(item.changes)})`;
   }
 
   // {state, title, sentences, calls}, where `calls` are those worth going to.

@@ -13,24 +13,24 @@ class Session {
     const messages = (numbers) => numbers.map((number) => this.messages[number]);
     this.entries = new Map(Object.entries(data.entries).map(([number, [message, tokens, call]]) =>
       [+number, { handle: `#${number}`, message: this.messages[message], tokens, call }]));
-    const pieces = data.pieces.map(([layer, at, tokens, sent, changes, withheld]) =>
+    const items = data.items.map(([layer, at, tokens, sent, changes, withheld]) =>
       ({ layer, at, tokens, messages: messages(sent), changes, withheld }));
-    const frames = data.frames.map(([model, api, price, window, reserve, margin, minimum, fields, system, tools, chosen]) =>
+    const configs = data.configs.map(([model, api, price, window, reserve, margin, minimum, fields, system, tools, chosen]) =>
       ({ model, api, price, window, reserve, margin, minimum, fields, system: messages(system), tools, chosen,
         toolsValue: fields.find(([name]) => name === "tools")?.[1] }));
 
-    this.withholds = pieces.some((piece) => piece.withheld);
-    this.priced = frames.every((frame) => frame.price !== null);
-    let last = { history: [], pieces: [], sent: [], spent: 0, fullSpent: 0 };
+    this.withholds = items.some((item) => item.withheld);
+    this.priced = configs.every((config) => config.price !== null);
+    let last = { history: [], items: [], sent: [], spent: 0, fullSpent: 0 };
     const changed = (before, [kept, ...added], row) => before.slice(0, kept).concat(added.map(row));
     this.calls = data.calls.map((call, at) => {
-      const frame = frames[call.frame], price = this.priced ? frame.price : 1;
+      const config = configs[call.config], price = this.priced ? config.price : 1;
       return (last = {
-        ...call, frame, number: at + 1, tokens: sum(call.layers),
+        ...call, config, number: at + 1, tokens: sum(call.layers),
         cost: call.cost * price, fullCost: call.fullCost * price,
         spent: last.spent + call.cost * price, fullSpent: last.fullSpent + call.fullCost * price,
         history: changed(last.history, call.history, (number) => this.entries.get(number)),
-        pieces: changed(last.pieces, call.pieces, (number) => pieces[number]),
+        items: changed(last.items, call.items, (number) => items[number]),
         sent: changed(last.sent, call.sent, (number) => number),
       });
     });
@@ -47,14 +47,14 @@ class Session {
   request(call) {
     const messages = `[${call.sent.map((value) => this.json(value)).join(",")}]`;
     const field = ([name, value]) => `${JSON.stringify(name)}:${value === null ? messages : this.json(value)}`;
-    return indented(`{${call.frame.fields.map(field).join(",")}}`);
+    return indented(`{${call.config.fields.map(field).join(",")}}`);
   }
 
   // For each message that is out of this call's window, the call since which it has been.
   departures(call) {
     const lastSent = new Map();
-    for (const { pieces, history, number } of this.calls.slice(0, call.number)) {
-      for (const piece of pieces) if (piece.at !== null) lastSent.set(history[piece.at], number);
+    for (const { items, history, number } of this.calls.slice(0, call.number)) {
+      for (const item of items) if (item.at !== null) lastSent.set(history[item.at], number);
     }
     return (entry) => this.calls[lastSent.get(entry) ?? entry.call - 1];
   }

@@ -73,8 +73,8 @@ class SessionView {
     });
     const used = session.layers.filter((_, at) => calls.some((call) => call.layers[at]));
     const legend = (...names) => h("div.legend", names.map((name) => h("span", swatch(name), name === "spent" ? "worktop" : t(name))));
-    const overflows = calls.filter(({ full, frame }) => full + frame.reserve > frame.window).length;
-    const owner = [place.get("user"), place.get("tenant")?.slice(0, 12), ...new Set(calls.map((call) => call.frame.model))];
+    const overflows = calls.filter(({ full, config }) => full + config.reserve > config.window).length;
+    const owner = [place.get("user"), place.get("tenant")?.slice(0, 12), ...new Set(calls.map((call) => call.config.model))];
     show(root,
       h("div.heading", h("div", h("h1", title), h("div.chips", owner.map((text) => text && h("code", text)))), totals(session)),
       h("div.charts",
@@ -135,7 +135,7 @@ class SessionView {
     const toggle = () => ((this.matchesOnly = !this.matchesOnly), this.showCall());
     show(this.tabs, tab("Window", "", !raw), tab("Request", "request", raw),
       search && !raw && h("label", h("input", { type: "checkbox", checked: this.matchesOnly, onchange: toggle }), t("Matches only")),
-      h("span.muted", `${call.frame.model} · ${moment(call.time)}`));
+      h("span.muted", `${call.config.model} · ${moment(call.time)}`));
     show(this.rows, raw ? requestView(session, call, search) : new Rows(session, call, search, search && this.matchesOnly).all());
   }
 }

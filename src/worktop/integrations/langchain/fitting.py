@@ -16,14 +16,14 @@ from langgraph.runtime import get_runtime
 from worktop.cache import Cache
 from worktop.engine import Engine
 from worktop.fitted import Fitted
+from worktop.formats import FORMATS, Json
+from worktop.formats.base import OUTPUT_LIMITS
+from worktop.formats.registry import ANTHROPIC
 from worktop.integrations import bridge
 from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.langchain.messages import LangChainMessages, is_marked, marked
 from worktop.report import Report
-from worktop.selection import ready
-from worktop.wire import WIRES, Json
-from worktop.wire.base import OUTPUT_LIMITS
-from worktop.wire.registry import ANTHROPIC
+from worktop.retrieval import ready
 
 LIMIT_FIELDS = (*OUTPUT_LIMITS, "num_predict")
 
@@ -152,7 +152,7 @@ def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, dict) and tool.get("type") not in (None, "function", "object"):  # the provider's own
         return tool
     function = convert_to_openai_tool(tool).get("function") or {"name": tool.name, "description": tool.description}
-    definition = WIRES[api].tool(function["name"], function.get("description") or "", function.get("parameters", {}))
+    definition = FORMATS[api].tool(function["name"], function.get("description") or "", function.get("parameters", {}))
     if isinstance(tool, dict):
         return definition | {name: tool[name] for name in ("cache_control", "defer_loading") if name in tool}
     return definition

@@ -5,10 +5,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from worktop.formats import Call, Json
+from worktop.formats.base import Attachment, NeutralMessage, Reasoning, Role
+from worktop.formats.content import data_url, is_text
 from worktop.integrations.edits import Edit
-from worktop.wire import Call, Json
-from worktop.wire.base import Attachment, NeutralMessage, Reasoning, Role
-from worktop.wire.content import data_url, is_text
 
 REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 CALLS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")

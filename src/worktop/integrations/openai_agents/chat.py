@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from worktop.formats import Call, Json, content
+from worktop.formats.base import Attachment, NeutralMessage, Reasoning
 from worktop.integrations.edits import Edit
-from worktop.wire import Call, Json, content
-from worktop.wire.base import Attachment, NeutralMessage, Reasoning
 
 Items = list[Json]
 MEDIA = {"input_image": "image", "input_audio": "audio"}

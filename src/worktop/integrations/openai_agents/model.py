@@ -13,11 +13,11 @@ from anyio import to_thread
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
+from worktop.formats import FORMATS, Json
+from worktop.formats.tools import deferred
 from worktop.integrations import bridge
 from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.openai_agents.chat import ChatItems, grouped
-from worktop.wire import WIRES, Json
-from worktop.wire.tools import deferred
 
 CHAT_MODELS = {"OpenAIChatCompletionsModel", "LitellmModel"}
 
@@ -99,7 +99,7 @@ class FittingModel(Model):
     def _request(self, call: Json) -> Request[Any]:
         api = "openai-chat" if self._speaks_chat() else "openai-responses"
         schemas = [
-            WIRES[api].tool(one.tool_name, one.tool_description or "", one.input_json_schema)
+            FORMATS[api].tool(one.tool_name, one.tool_description or "", one.input_json_schema)
             for one in call["handoffs"]
         ]
         if call["output_schema"] and not call["output_schema"].is_plain_text():
@@ -121,6 +121,6 @@ class FittingModel(Model):
 
 def _definition(tool: Any, api: str) -> Json:
     if isinstance(tool, FunctionTool):
-        definition = WIRES[api].tool(tool.name, tool.description or "", tool.params_json_schema)
+        definition = FORMATS[api].tool(tool.name, tool.description or "", tool.params_json_schema)
         return deferred(definition) if tool.defer_loading else definition
     return {"type": tool.name}  # the provider's own: the engine knows their sizes, and leaves them in

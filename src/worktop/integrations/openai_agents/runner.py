@@ -23,10 +23,10 @@ from agents.tool_context import ToolContext
 from anyio import to_thread
 
 from worktop.engine import Engine
+from worktop.formats import Json
 from worktop.integrations import bridge
 from worktop.integrations.bridge import SessionScope
 from worktop.integrations.openai_agents.model import RUN, CurrentRun, FittingModel, current_run
-from worktop.wire import Json
 
 
 class WorktopRunner:

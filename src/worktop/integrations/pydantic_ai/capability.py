@@ -13,12 +13,12 @@ from pydantic_ai.settings import ModelSettings
 
 from worktop.engine import Engine
 from worktop.fitted import Fitted
+from worktop.formats import FORMATS, Json
+from worktop.formats.tools import deferred
 from worktop.integrations import bridge
 from worktop.integrations.bridge import Request, SessionScope
 from worktop.integrations.pydantic_ai.history import History
 from worktop.integrations.pydantic_ai.messages import PydanticMessages
-from worktop.wire import WIRES, Json
-from worktop.wire.tools import deferred
 
 APIS: dict[str, str] = {"AnthropicModel": "anthropic", "OpenAIResponsesModel": "openai-responses"}
 HELD_BY = {"previous_response_id": "openai_previous_response_id", "conversation": "openai_conversation_id"}
@@ -111,5 +111,5 @@ def _api(model: Model) -> str:
 
 
 def _definition(tool: ToolDefinition, api: str, revealed: Container[str]) -> Json:
-    definition = WIRES[api].tool(tool.name, tool.description or "", tool.parameters_json_schema)
+    definition = FORMATS[api].tool(tool.name, tool.description or "", tool.parameters_json_schema)
     return deferred(definition) if tool.defer_loading and tool.name not in revealed else definition

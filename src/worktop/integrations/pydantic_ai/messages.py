@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic_ai import messages as m
 
+from worktop.formats import Call, Json
+from worktop.formats.base import Attachment, NeutralMessage, Reasoning
+from worktop.formats.content import data_url
 from worktop.integrations.edits import Edit
 from worktop.integrations.pydantic_ai.history import Unit
-from worktop.wire import Call, Json
-from worktop.wire.base import Attachment, NeutralMessage, Reasoning
-from worktop.wire.content import data_url
 
 
 class PydanticMessages:
