@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from worktop.engine import Engine, count_tokens
 from worktop.errors import (
     DoesNotFit,
+    IncompleteReply,
     InvalidInput,
     LimitExceeded,
     MissingExtra,
@@ -29,6 +30,7 @@ __all__ = [
     "DoesNotFit",
     "Engine",
     "Fitted",
+    "IncompleteReply",
     "InvalidInput",
     "LimitExceeded",
     "MissingExtra",

@@ -49,6 +49,17 @@ class RunFailed(WorktopError):
     """An agent's run ended without an answer. The session's history is valid, and the next run can go on from it."""
 
 
+class IncompleteReply(RunFailed):
+    """The model's reply was cut off, refused or filtered. None of its calls ran, and it was not stored."""
+
+    def __init__(self, message: str, reason: str, text: str) -> None:
+        super().__init__(message, reason, text)
+        self.reason, self.text = reason, text
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class MissingExtra(WorktopError, ImportError):
     """A feature needs a package that the base install leaves out."""
 

@@ -82,7 +82,7 @@ def test_output_is_typed_and_asked_for_again(api, engine):
         result = agent_for(api, provider, engine, output=Trip).run_sync("Plan it", session="s")
     assert result.output == Trip(city="Oslo", days=3)
     assert "json_schema" in words(provider.received[0].body)
-    assert "days: Field required" in words(provider.received[1].body)
+    assert "days: Field required" in words(provider.received[-1].body)
     assert '{"city": "Oslo"}' not in words(engine.session("s").messages())
 
 

@@ -19,6 +19,10 @@ class Reply:
     calls: list = field(default_factory=list)
     thinking: str = ""
     """Signed against the request that it answers."""
+    stop: str | None = None
+    """Why it stopped early, in the API's own word."""
+    blocks: list = field(default_factory=list)
+    """Calls to the provider's own tools, and their results."""
 
 
 @dataclass
@@ -57,6 +61,7 @@ def messages_of(reply, request, api, serial):
         content = [{"type": "text", "text": reply.text}] if reply.text else []
         if reply.thinking:
             content.insert(0, {"type": "thinking", "thinking": reply.thinking, "signature": signature(reply.thinking)})
+        content += reply.blocks
         content += [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in calls]
         return [{"role": "assistant", "content": content}]
     items, own = [], f"rs_{serial}"
@@ -64,6 +69,7 @@ def messages_of(reply, request, api, serial):
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
         items.append({"type": "reasoning", "id": own, "summary": summary, "encrypted_content": signature(own)})
+    items += [item | {"id": f"own_{at}_{suffix}"} for at, item in enumerate(reply.blocks)]
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         items.append(
@@ -79,15 +85,19 @@ def body_of(reply, request, api, serial, tokens):
     messages, written = messages_of(reply, request, api, serial), len(reply.text) // 4 + 1
     body = {"id": f"reply_{serial}", "model": request["model"]}
     if api == CHAT:
-        choice = {"index": 0, "message": messages[0], "finish_reason": "tool_calls" if reply.calls else "stop"}
+        reason = reply.stop or ("tool_calls" if reply.calls else "stop")
+        choice = {"index": 0, "message": messages[0], "finish_reason": reason}
         usage = {"prompt_tokens": tokens, "completion_tokens": written, "total_tokens": tokens + written}
         return body | {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
     usage = {"input_tokens": tokens, "output_tokens": written}
     if api == CLAUDE:
-        stop = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
+        stop = {"stop_reason": reply.stop or ("tool_use" if reply.calls else "end_turn"), "stop_sequence": None}
         return body | messages[0] | stop | {"type": "message", "usage": usage}
     usage |= {"total_tokens": tokens + written, "input_tokens_details": {"cached_tokens": 0}}
-    return body | {"object": "response", "created_at": 0, "status": "completed", "output": messages, "usage": usage}
+    body |= {"status": "completed"}
+    if reply.stop:
+        body |= {"status": "incomplete", "incomplete_details": {"reason": reply.stop}}
+    return body | {"object": "response", "created_at": 0, "output": messages, "usage": usage}
 
 
 def stream_of(body, request, api):
@@ -140,7 +150,7 @@ def _responses_events(body):
         for text in _fragments(item.get("arguments")):
             yield {"type": "response.function_call_arguments.delta", **place, "delta": text}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    yield {"type": "response.completed", "response": body}
+    yield {"type": f"response.{body['status']}", "response": body}
 
 
 def _anthropic_events(body):
@@ -149,9 +159,11 @@ def _anthropic_events(body):
     yield {"type": "ping"}
     for index, block in enumerate(body["content"]):
         kind = block["type"]
-        if kind == "tool_use":
+        if kind.endswith("tool_use"):
             empty, written = {"input": {}}, json.dumps(block["input"], ensure_ascii=False)
             deltas = [{"type": "input_json_delta", "partial_json": text} for text in _fragments(written)]
+        elif kind not in block:
+            empty, deltas = {}, []
         else:
             empty, deltas = {kind: ""}, [{"type": f"{kind}_delta", kind: text} for text in _fragments(block[kind])]
         if kind == "thinking":

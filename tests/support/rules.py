@@ -83,6 +83,9 @@ def _template(request, messages, model):
     replies = [message for message in messages if message["role"] == "assistant"]
     if "deepseek" in model and request.get("tools") and request.get("thinking") != {"type": "disabled"}:
         need(all(reply.get("reasoning_content") for reply in replies), "reasoning_content must be passed back")
+    if "deepseek" in model and (wanted := request.get("response_format")):
+        need(wanted["type"] != "json_schema", "This response_format type is unavailable now")
+        need("json" in json.dumps(messages).lower(), "Prompt must contain the word 'json' to use 'response_format'")
     if re.search(r"qwen3\.[568]|mistral", model):
         need("system" not in roles[1:], "System message must be at the beginning")
         need("user" in roles, "No user query found in messages")
@@ -153,7 +156,8 @@ def _anthropic(request, messages):
     ]
     roles = [role for role, _ in turns]
     if re.search(r"-(4-[6-9]|5)\b", request["model"]) and not re.search(r"-[34]-5\b", request["model"]):
-        need(roles[-1] != "assistant", "This model does not support assistant message prefill")
+        paused = any(block["type"] in ("server_tool_use", "compaction") for block in turns[-1][1])
+        need(roles[-1] != "assistant" or paused, "This model does not support assistant message prefill")
     ids, waiting, thought, server_calls = set(), [], False, set()
     for at, (role, content) in enumerate(turns):
         if role == "system":

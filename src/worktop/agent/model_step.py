@@ -1,19 +1,24 @@
 """The model's step: through the wrappers, then the engine, then the provider."""
 
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import pydantic
 
 from worktop.agent import bridge
 from worktop.agent.calls import Middleware, ModelCall
 from worktop.agent.lease import SessionLease
-from worktop.agent.models import Reply, as_model
+from worktop.agent.models import Model, OutputMode, Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_on, spent_on_summaries
 from worktop.formats import Json
+from worktop.formats.refusals import refuses_output_format
+
+MOST_PAUSES = 10
 
 
 class ModelStep:
@@ -30,7 +35,7 @@ class ModelStep:
     async def ask(self, call: ModelCall) -> Reply:
         self.sent = call
         reply: Reply = await self._chain(call.replace(on_text=self.show) if self._emit else call)
-        return reply
+        return reply.finished()
 
     def offered(self) -> dict[str, Tool]:
         return {tool.name: tool for tool in self.sent.tools} if self.sent else {}
@@ -53,13 +58,38 @@ class ModelStep:
         self.streamed = ""
 
     async def _send(self, call: ModelCall) -> Reply:
-        run, model = self._run, as_model(call.model)
-        tools = [tool for tool in call.tools if tool.allowed(call.run)]
+        """A reply that is not whole raises here, where a wrapper can try again or turn to another model."""
+        model = as_model(call.model)
         messages, fmt = call.messages, model.fmt
         if model.api != self._lease.fmt.api:
             messages = fmt.translate(await bridge.blocking(self._lease.with_retractions, messages), self._lease.fmt)
-        definitions = [tool.definition(model.api) for tool in tools]
-        request = fmt.agent_request(call.system, messages, definitions, schema_of(call.output))
+        self.reset()
+        reply = await self._in_any_mode(call, model, messages)
+        for _ in range(MOST_PAUSES):
+            if reply.stop_reason != "paused":
+                break
+            if call.on_text and reply.text:
+                call.on_text("\n")
+            rest = await self._in_any_mode(call, model, [*messages, *reply.messages])
+            reply = replace(rest, messages=reply.messages + rest.messages)
+        self.sent = call
+        return reply.finished()
+
+    async def _in_any_mode(self, call: ModelCall, model: Model, messages: Sequence[Json]) -> Reply:
+        """Ask for the output's type in the strictest way that the server takes."""
+        modes = get_args(OutputMode)
+        *stricter, mode = modes[modes.index(model.output_modes.get(call.output, "schema")) :]
+        for one in stricter if call.output is not None else ():
+            try:
+                return await self._request(call, model, messages, one)
+            except Exception as error:
+                if not (_is_bad_request(error) and refuses_output_format(str(error))):
+                    raise
+        return await self._request(call, model, messages, mode)
+
+    async def _request(self, call: ModelCall, model: Model, messages: Sequence[Json], mode: OutputMode) -> Reply:
+        run, fmt = self._run, model.fmt
+        request = _body(call, model, messages, mode)
         fitted = await bridge.blocking(
             run.engine.fit,
             _with_options({"model": model.name} | request, {**model.options, **call.options}),
@@ -74,13 +104,26 @@ class ModelStep:
         run.spend(spent_on_summaries(model, fitted.report))
         if fmt.needs_limit:
             fitted.request.setdefault(fmt.limit_field, max(fitted.report.reserve, 1))
-        self.reset()
         reply = await model.send(fitted.request, call.on_text, run.session)
         fitted.observe(reply.usage)
         run.spend(spent_on(model, reply, lambda: fitted.report.tokens))
         run.fitted.append(fitted)
-        self.sent = call
+        model.output_modes[call.output] = mode
         return reply
+
+
+def _body(call: ModelCall, model: Model, messages: Sequence[Json], mode: OutputMode) -> Json:
+    fmt, schema = model.fmt, schema_of(call.output)
+    tools = [tool.definition(model.api) for tool in call.tools if tool.allowed(call.run)]
+    if schema is None or mode == "schema":
+        return fmt.agent_request(call.system, messages, tools, schema)
+    wanted = f"Give your final answer as only JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    request = fmt.agent_request(f"{call.system}\n\n{wanted}".lstrip(), messages, tools, None)
+    return request | fmt.json_mode if mode == "json" else request
+
+
+def _is_bad_request(error: Exception) -> bool:
+    return getattr(error, "status_code", None) in (400, 422)
 
 
 def _with_options(request: Json, options: Json) -> Json:

@@ -6,16 +6,24 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from worktop import tracing
-from worktop.errors import RunFailed, SettingsError
+from worktop.errors import IncompleteReply, RunFailed, SettingsError
 from worktop.formats import CHAT, FORMATS, Call, Json, MessageEdit, View
 from worktop.formats.base import new_call_id
 from worktop.formats.registry import load_installed
-from worktop.formats.replies.base import MALFORMED
+from worktop.formats.replies.base import MALFORMED, StopReason
 
 OnText = Callable[[str], None]
+OutputMode = Literal["schema", "json", "prompt"]
+
+_UNFINISHED = {
+    "length": "The model's reply was cut off at its limit. Raise the engine's reserve, or the model's limit on output.",
+    "refused": "The model refused to answer, or its reply was filtered.",
+    "paused": "The provider kept pausing the model's reply.",
+    "failed": "The provider broke off the model's reply. Try again.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Reply:
     api: str
     messages: list[Json]
     usage: Json = field(default_factory=dict)
+    stop_reason: StopReason = "finished"
 
     @classmethod
     def of(cls, text: str = "", calls: Iterable[tuple[str, Mapping[str, Any]]] = ()) -> Reply:
@@ -43,6 +52,12 @@ class Reply:
     @property
     def calls(self) -> list[Call]:
         return [call for view in self._views for call in view.calls]
+
+    def finished(self) -> Reply:
+        """This reply, if it is whole. Half a call's arguments may be valid, and mean something else."""
+        if self.stop_reason != "finished":
+            raise IncompleteReply(_UNFINISHED[self.stop_reason], self.stop_reason, self.text)
+        return self
 
     def edit(self, text: Callable[[str], str], arguments: Callable[[str], str] = str) -> Reply:
         """A copy with its text, and the JSON of its calls' arguments, passed through these functions."""
@@ -82,6 +97,8 @@ class Model:
         if not (fmt := known.get(prefix)) or not self.name:
             raise SettingsError(f"model: expected {', '.join(f'{one}:NAME' for one in known)}, got {name!r}.")
         self.fmt, self.api, self.window, self.price, self.options = fmt, fmt.api, window, price, options
+        self.output_modes: dict[Any, OutputMode] = {}
+        """For each type of answer, the way of asking for it that the server has taken."""
         self._base_url, self._api_key, self._given = base_url, api_key, client
         self._clients: dict[asyncio.AbstractEventLoop, Any] = {}
 
@@ -117,7 +134,7 @@ class Model:
             raise RunFailed(f"The answer of {self.name} is not JSON. Check base_url, which mostly ends in /v1.")
         if not reader.body.get("error"):
             with suppress(*MALFORMED):
-                return Reply(self.api, reader.answer(), reader.usage() or {})
+                return Reply(self.api, reader.answer(), reader.usage() or {}, reader.stop_reason)
         raise RunFailed(f"{self.name} gave no reply: {reader.body.get('error')}")
 
     def _client(self) -> Any:

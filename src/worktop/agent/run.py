@@ -129,7 +129,7 @@ class Run:
         limit = {fmt.limit_field: 1024} if fmt.needs_limit else {}
         reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
         self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
-        return reply.text
+        return reply.finished().text
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """A model for tests: it says what it is told to, and keeps what it was sent."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from worktop.agent.models import Model, OnText, Reply
@@ -38,4 +39,4 @@ class ScriptedModel(Model):
         if on_text:
             for at in range(0, len(step.text), FRAGMENT):
                 on_text(step.text[at : at + FRAGMENT])
-        return Reply(self.api, list(self.fmt.translate(step.messages, FORMATS[step.api])), step.usage)
+        return replace(step, api=self.api, messages=list(self.fmt.translate(step.messages, FORMATS[step.api])))

@@ -42,6 +42,7 @@ class ChatCompletions(OpenAI):
     fetching_options = ("web_search_options",)
     route = "/v1/chat/completions"
     count_route = "/v1/chat/completions/input_tokens"
+    json_mode = {"response_format": {"type": "json_object"}}  # noqa: RUF012
     reader = ChatReply
 
     def view(self, message: Json) -> View:

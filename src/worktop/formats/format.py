@@ -62,6 +62,8 @@ class Format(ABC):
     """A header that its clients send on every route."""
     previous_field: ClassVar[str | None] = None
     """Where a request names a reply that the provider has kept, to go on from it."""
+    json_mode: ClassVar[Json] = {}
+    """The options that ask for JSON of any shape, for a server that takes no schema."""
     reader: ClassVar[type[ReplyReader]] = ReplyReader
 
     @abstractmethod

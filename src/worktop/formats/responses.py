@@ -41,6 +41,7 @@ class Responses(OpenAI):
     route = "/v1/responses"
     count_route = "/v1/responses/input_tokens"
     previous_field = "previous_response_id"
+    json_mode = {"text": {"format": {"type": "json_object"}}}  # noqa: RUF012
     reader = ResponsesReply
 
     def recognises(self, request: Mapping[str, Any]) -> bool:

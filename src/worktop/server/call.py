@@ -131,7 +131,7 @@ class GatewayCall:
         assert fitted
         calls, left = reply.calls(), self._settings.recall_rounds - len(reply.rounds)
         hidden = [call for call in calls if call.name in reply.hidden]
-        goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and not reply.cut_short
+        goes_on = bool(hidden) and len(hidden) == len(calls) and left > 0 and reply.stop_reason == "finished"
         ending = LAST_RESULT if goes_on and left == 1 else ""
         results = self._fmt.results([CallResult(c.id, fitted.answer(c.name, c.arguments) + ending) for c in hidden])
         self._rounds += [*reply.messages(reply.body), *results]

@@ -4,9 +4,16 @@ from collections.abc import Sequence
 
 from worktop.formats.base import Json
 from worktop.formats.events import event_of, object_in
-from worktop.formats.replies.base import ReplyReader
+from worktop.formats.replies.base import ReplyReader, StopReason
 
 _CACHE_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
+STOP_REASONS: dict[str, StopReason] = {
+    **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "finished"),
+    **dict.fromkeys(("pause_turn", "compaction"), "paused"),
+    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("server_timeout", "schema_enforcement_failed"), "failed"),
+    "refusal": "refused",
+}
 
 
 class AnthropicReply(ReplyReader):
@@ -16,6 +23,7 @@ class AnthropicReply(ReplyReader):
         super().begin()
         self._blocks: dict[int, Json] = {}
         self._inputs: dict[int, list[str]] = {}
+        """The arguments of the calls that are not yet whole."""
         self._places: dict[int, int] = {}
         """The index that the client knows each shown block by."""
         self._before = len(self._shown(self.rounds))
@@ -24,8 +32,9 @@ class AnthropicReply(ReplyReader):
         return bool(self._blocks)
 
     @property
-    def cut_short(self) -> bool:
-        return self.body.get("stop_reason") not in ("tool_use", "end_turn")
+    def stop_reason(self) -> StopReason:
+        reason = STOP_REASONS.get(self.body.get("stop_reason") or "end_turn", "failed")
+        return "failed" if reason == "finished" and self._inputs else reason
 
     def _read(self, data: Json) -> list[Json]:
         kind = data["type"]
@@ -38,7 +47,7 @@ class AnthropicReply(ReplyReader):
             self.ended = True
             if self.altered:  # the client took the first round's counts from message_start; these overwrite them
                 usage = dict.fromkeys(_CACHE_COUNTS, 0) | (self.usage() or {})
-                return [data | {"delta": data["delta"] | {"stop_reason": self._stop_reason()}, "usage": usage}]
+                return [data | {"delta": data["delta"] | {"stop_reason": self._shown_stop_reason()}, "usage": usage}]
         if not kind.startswith("content_block_"):
             return [data]
 
@@ -52,8 +61,8 @@ class AnthropicReply(ReplyReader):
                 self._places[index] = self._before + len(self._places) if self.altered else index
         elif kind == "content_block_delta":
             self._grow(index, data["delta"])
-        elif written := "".join(self._inputs.pop(index, ())):
-            self._blocks[index]["input"] = object_in(written.encode("utf-8", "surrogatepass")) or {}
+        else:
+            self._close(index)
         if index not in self._places:
             return [] if self._is_hidden(self._blocks.get(index, {})) else [data]
         return [data if self._places[index] == index else data | {"index": self._places[index]}]
@@ -69,13 +78,20 @@ class AnthropicReply(ReplyReader):
                 if name != "type":
                     block[name] = (block.get(name) or "") + value if isinstance(value, str) else value
 
+    def _close(self, index: int) -> None:
+        if written := "".join(self._inputs.get(index, ())):
+            if (arguments := object_in(written.encode("utf-8", "surrogatepass"))) is None:
+                return
+            self._blocks[index]["input"] = arguments
+        self._inputs.pop(index, None)
+
     def _is_hidden(self, block: Json) -> bool:
         return block.get("type") == "tool_use" and block.get("name") in self.hidden
 
     def _shown(self, bodies: Sequence[Json]) -> list[Json]:
         return [block for body in bodies for block in body["content"] if not self._is_hidden(block)]
 
-    def _stop_reason(self) -> str | None:
+    def _shown_stop_reason(self) -> str | None:
         reason, calls = self.body.get("stop_reason"), any(b["type"] == "tool_use" for b in self._shown([self.body]))
         return "end_turn" if reason == "tool_use" and not calls else reason
 
@@ -91,7 +107,7 @@ class AnthropicReply(ReplyReader):
 
     def merged(self) -> Json:
         content = self._shown([*self.rounds, self.body])
-        return self.body | {"content": content, "stop_reason": self._stop_reason(), "usage": self.usage()}
+        return self.body | {"content": content, "stop_reason": self._shown_stop_reason(), "usage": self.usage()}
 
     def failure(self, error: Json) -> bytes:
         return event_of({"type": "error", "error": error})

@@ -5,7 +5,7 @@ everything else of every round, as it arrives. An event that needs no change is 
 """
 
 from collections.abc import Collection
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from worktop.formats.base import Call, Json, MessageEdit, View
 from worktop.formats.events import Splitter, data_of, event_of
@@ -13,6 +13,9 @@ from worktop.formats.overflow import overflow_in
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading a provider's JSON raises when it has an unexpected shape."""
+
+StopReason = Literal["finished", "paused", "length", "refused", "failed"]
+"""Only a finished reply is whole. The provider goes on with a paused one if it is sent back as it is."""
 
 
 class _Messages(Protocol):
@@ -123,9 +126,9 @@ class ReplyReader:
         return self._opened
 
     @property
-    def cut_short(self) -> bool:
-        """Whether this round ended on a limit or a filter."""
-        return False
+    def stop_reason(self) -> StopReason:
+        """Why this round ended."""
+        return "finished"
 
     def messages(self, body: Json) -> list[Json]:
         """A round as it joins a history."""

@@ -6,13 +6,19 @@ from typing import Any
 from worktop.formats import content
 from worktop.formats.base import Json, new_call_id
 from worktop.formats.events import event_of
-from worktop.formats.replies.base import ReplyReader
+from worktop.formats.replies.base import ReplyReader, StopReason
 from worktop.formats.tools import tool_name
 
 _REPEATED = ("role", "id", "type", "format", "channel")  # some servers send these again with every fragment
 _NOT_FOR_REQUESTS = ("annotations", "channel", "executed_tools")
 _DONE = re.compile(rb"\s*data: ?\[DONE]")
 BREAK = "\n\n"
+STOP_REASONS: dict[str, StopReason] = {
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "refusal"), "refused"),
+    **dict.fromkeys(("error", "network_error", "abort", "insufficient_system_resource"), "failed"),
+}
+"""Servers have many more words for a reply that is whole, so any other is taken to be one of those."""
 
 
 class ChatReply(ReplyReader):
@@ -29,8 +35,11 @@ class ChatReply(ReplyReader):
         return any(value for name, value in _message(self.body).items() if name != "role")
 
     @property
-    def cut_short(self) -> bool:
-        return self.body["choices"][0].get("finish_reason") in ("length", "content_filter")
+    def stop_reason(self) -> StopReason:
+        if _message(self.body).get("refusal"):
+            return "refused"
+        reason = str(self.body["choices"][0].get("finish_reason")).lower()
+        return STOP_REASONS.get(reason.partition(":")[0], "finished")  # Gemini adds a detail
 
     def _read(self, data: Json) -> list[Json]:
         if not self.body:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from worktop.formats.base import Json, MessageEdit, expect
 from worktop.formats.events import dumps, event_of
-from worktop.formats.replies.base import ReplyReader
+from worktop.formats.replies.base import ReplyReader, StopReason
+from worktop.formats.shapes import as_dict, as_list
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_INCOMPLETE: dict[object, StopReason] = {"max_output_tokens": "length", "content_filter": "refused"}
 
 
 class ResponsesReply(ReplyReader):
@@ -29,8 +31,14 @@ class ResponsesReply(ReplyReader):
         return dumps(data["response"].get("error")) if isinstance(data.get("response"), dict) else event
 
     @property
-    def cut_short(self) -> bool:
-        return self.body.get("status") in ("incomplete", "failed")
+    def stop_reason(self) -> StopReason:
+        items = list(map(as_dict, as_list(self.body.get("output"))))
+        if self.body.get("status") not in (None, "completed"):
+            return _INCOMPLETE.get(as_dict(self.body.get("incomplete_details")).get("reason"), "failed")
+        if any(item.get("status") == "incomplete" for item in items if "arguments" in item or "role" in item):
+            return "length"
+        parts = (as_dict(part) for item in items for part in as_list(item.get("content")))
+        return "refused" if any(part.get("type") == "refusal" for part in parts) else "finished"
 
     def _read(self, data: Json) -> list[Json]:
         kind, shown = data["type"], data
