@@ -208,7 +208,8 @@ def test_a_newer_format_is_refused(server, stores):
         server.run("UPDATE worktop_formats SET version = 99", url)
     else:
         server.client.set(*keys_of(server, url, "format"), 99)
-    with pytest.raises(StoreError, match="sessions format 99, and this worktop reads up to 1"):
+    latest = len(postgres_store.MIGRATIONS) if isinstance(server, Postgres) else 1
+    with pytest.raises(StoreError, match=f"sessions format 99, and this worktop reads up to {latest}"):
         stores(url)
 
 
@@ -219,7 +220,7 @@ def test_workers_that_start_together_migrate_once_and_in_order(postgres, stores,
         later = [["CREATE TABLE later (n integer)"], ["INSERT INTO later VALUES (1)"]]
         monkeypatch.setattr(postgres_store, "MIGRATIONS", postgres_store.MIGRATIONS + later)
         list(pool.map(stores, [url] * 6))
-    assert postgres.run("SELECT n, version FROM later, worktop_formats", url) == [(1, 3)]
+    assert postgres.run("SELECT n, version FROM later, worktop_formats", url) == [(1, len(postgres_store.MIGRATIONS))]
 
 
 def test_a_migration_that_fails_leaves_nothing(postgres, stores, monkeypatch):

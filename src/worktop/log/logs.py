@@ -16,6 +16,7 @@ from worktop.log.log import LIVE_BRANCHES, Branch, Log
 from worktop.log.match import GivenHistory, Match, Reader
 from worktop.log.memories import without_facts
 from worktop.stores import ConnectionLost, Cursor, Key, Store
+from worktop.stores.parts import RecordWithParts
 
 UNNAMED = "~"
 """Starts the names given to conversations that came without a session."""
@@ -61,6 +62,8 @@ class Logs:
     ) -> bool:
         """Store a record and apply it. If another worker wrote first, take in its records instead and return False."""
         body = records.encode(without_facts(record))
+        if isinstance(record, records.CallRecord):
+            body = RecordWithParts.of(body, record.blobs.values())
         self.expiry.keep_sweeping()
         with log.lock:
             try:

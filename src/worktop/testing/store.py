@@ -8,6 +8,7 @@ import pytest
 
 from worktop.stores import Copyable, Cursor, Key, Store
 from worktop.stores.base import StoredCounters, StoredSession
+from worktop.stores.parts import RecordWithParts
 
 KEY = Key("tenant", "ann", "s")
 
@@ -22,6 +23,21 @@ def extend(store: Store, key: Key, *records: bytes, prefix_hashes: Sequence[byte
 
 
 class StoreContract:
+    def test_records_with_parts_in_common_come_back_whole(self, store: Store) -> None:
+        prompt, tools, other = b"\0prompt" * 200, b"\xfftools" * 200, KEY._replace(session="t")
+        record = RecordWithParts.of(b"<" + prompt + b"|" + tools + b">", [tools, prompt, prompt[7:], b"absent" * 200])
+        first = extend(store, KEY, record)
+        assert store.append(KEY, Cursor(), record) == first
+        assert (
+            store.append(KEY, Cursor(), RecordWithParts.of(b"<" + tools + b"|" + prompt + b">", [tools, prompt]))
+            is None
+        )
+        end = extend(store, KEY, b"plain", record)
+        assert store.read(KEY, first) == (end, [b"plain", record])
+        extend(store, other, record)
+        assert store.delete(KEY)
+        assert store.read(other, Cursor())[1] == [record]
+
     def test_a_session_that_was_never_written_is_empty(self, store: Store) -> None:
         assert store.read(KEY, Cursor()) == (Cursor(), [])
         assert (store.sessions(None, None), store.delete(KEY), store.find("tenant", "ann", [b"a"])) == ([], False, None)

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 
 from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.parts import joined, split
 from worktop.stores.postgres.connection import Postgres
 from worktop.stores.postgres.index import PostgresIndex
 from worktop.stores.remote import checksum, checksums
@@ -53,6 +54,41 @@ MIGRATIONS = [
             RETURN new_epoch;
         END $$""",
     ],
+    [
+        "CREATE TABLE worktop_parts (hash bytea PRIMARY KEY, body bytea NOT NULL)",
+        """CREATE TABLE worktop_record_parts (
+            session bigint REFERENCES worktop_sessions ON DELETE CASCADE, length integer, start integer,
+            hash bytea NOT NULL, PRIMARY KEY (session, length, start))""",
+        "CREATE INDEX ON worktop_record_parts (hash)",
+        # Both functions lock parts in the order of their hashes, so none is dropped just as a record takes it up.
+        """CREATE FUNCTION worktop_add_parts(
+            _epoch text, _tenant text, _user text, _name text, _length integer,
+            starts integer[], hashes bytea[], bodies bytea[]
+        ) RETURNS text LANGUAGE plpgsql AS $$
+        DECLARE part record;
+        BEGIN
+            IF _epoch IS NULL THEN RETURN NULL; END IF;
+            FOR part IN SELECT * FROM unnest(starts, hashes, bodies) AS given (start, hash, body) ORDER BY hash LOOP
+                LOOP
+                    PERFORM FROM worktop_parts WHERE hash = part.hash FOR KEY SHARE;
+                    EXIT WHEN FOUND;
+                    INSERT INTO worktop_parts VALUES (part.hash, part.body) ON CONFLICT DO NOTHING;
+                END LOOP;
+                INSERT INTO worktop_record_parts SELECT id, _length, part.start, part.hash FROM worktop_sessions
+                WHERE (tenant, "user", name, epoch) = (_tenant, _user, _name, _epoch) ON CONFLICT DO NOTHING;
+            END LOOP;
+            RETURN _epoch;
+        END $$""",
+        """CREATE FUNCTION worktop_drop_unused_parts() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM FROM worktop_parts WHERE hash IN (SELECT hash FROM gone) ORDER BY hash FOR UPDATE;
+            DELETE FROM worktop_parts p WHERE hash IN (SELECT hash FROM gone)
+            AND NOT EXISTS (SELECT FROM worktop_record_parts WHERE hash = p.hash);
+            RETURN NULL;
+        END $$""",
+        """CREATE TRIGGER drop_unused_parts AFTER DELETE ON worktop_record_parts REFERENCING OLD TABLE AS gone
+            FOR EACH STATEMENT EXECUTE FUNCTION worktop_drop_unused_parts()""",
+    ],
 ]
 
 _NAMED = '(tenant, "user", name) = (%s, %s, %s)'
@@ -68,21 +104,30 @@ class PostgresStore:
 
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
         rows = self._query(
-            f"""SELECT epoch, length, seal, ARRAY(
-                SELECT body FROM worktop_records WHERE session = s.id AND length > coalesce((
-                    SELECT length FROM worktop_records WHERE session = s.id AND (s.epoch, length, seal) = (%s, %s, %s)
-                ), 0) ORDER BY length
-            ) FROM worktop_sessions s WHERE {_NAMED}""",
+            f"""SELECT epoch, s.length, seal, known, lengths, starts, bodies, ARRAY(
+                SELECT body FROM worktop_records WHERE session = s.id AND length > known ORDER BY length
+            ) FROM worktop_sessions s, LATERAL (
+                SELECT coalesce(max(length), 0) AS known FROM worktop_records
+                WHERE session = s.id AND (s.epoch, length, seal) = (%s, %s, %s)
+            ) AS seen, LATERAL (
+                SELECT array_agg(length) AS lengths, array_agg(start) AS starts, array_agg(body) AS bodies
+                FROM worktop_record_parts JOIN worktop_parts USING (hash) WHERE session = s.id AND length > known
+            ) AS parts WHERE {_NAMED}""",
             (*after, *key),
         )
-        return (Cursor(*rows[0][:3]), rows[0][3]) if rows else (Cursor(), [])
+        if not rows:
+            return Cursor(), []
+        *end, known, lengths, starts, bodies, records = rows[0]
+        return Cursor(*end), joined(records, known + 1, zip(lengths, starts, bodies, strict=True) if lengths else ())
 
     def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
-        new_checksum = checksum(at.checksum, record)
-        ((epoch,),) = self._query(
-            "SELECT worktop_append(%s, %s, %s, %s, %s::integer, %s, %s, %s, %s, %s::bytea[])",
-            (*key, *at, at.epoch or secrets.token_hex(8), new_checksum, record, list(prefix_hashes)),
-        )
+        new_checksum, (rest, parts) = checksum(at.checksum, record), split(record)
+        call = "worktop_append(%s, %s, %s, %s, %s::integer, %s, %s, %s, %s, %s::bytea[])"
+        values = [*key, *at, at.epoch or secrets.token_hex(8), new_checksum, rest, list(prefix_hashes)]
+        if parts:
+            call = f"worktop_add_parts({call}, %s, %s, %s, %s::integer, %s::integer[], %b::bytea[], %b::bytea[])"
+            values += [*key, at.length + 1, *map(list, zip(*parts, strict=True))]
+        ((epoch,),) = self._query(f"SELECT {call}", values)
         return Cursor(epoch, at.length + 1, new_checksum) if epoch else None
 
     def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:

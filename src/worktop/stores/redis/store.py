@@ -4,6 +4,8 @@
     PREFIX:{TENANT:USER}:records:NAME    list: each record, after its checksum
     PREFIX:{TENANT:USER}:aliases         hash: a prefix hash -> a session's name
     PREFIX:{TENANT:USER}:aliases:NAME    set: the prefix hashes that the session was given
+    PREFIX:{TENANT:USER}:parts           hash: a part's hash -> its body, and "uses HASH" -> how many records have it
+    PREFIX:{TENANT:USER}:parts:NAME      list: "number offset hash" for each part that the session's records have
     PREFIX:tally:NAME                    hash: a counter -> its total
 
 A session's length is thus held in two keys. If Redis evicts one of them, they disagree.
@@ -19,13 +21,14 @@ from urllib.parse import quote, unquote
 
 from worktop.errors import StoreError
 from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.parts import joined, split
 from worktop.stores.redis.connection import Redis
 from worktop.stores.remote import checksum, checksums
 
 _WIDTH = 16  # of a checksum, in characters
 
 _SESSION = f"""
-local sessions, records, hashes, own_hashes = unpack(KEYS)
+local sessions, records, hashes, own_hashes, parts, own_parts = unpack(KEYS)
 local name = ARGV[1]
 local epoch, length, checksum = string.match(redis.call('HGET', sessions, name) or ' 0  ', '(%S*) (%d+) (%S*) ')
 length = tonumber(length)
@@ -40,7 +43,16 @@ _WHOLE = _SESSION + "if redis.call('LLEN', records) ~= length then return -1 end
 _READ = f"""{_WHOLE}
 local known = tonumber(ARGV[3])
 if ARGV[2] ~= epoch or ARGV[4] ~= (known == length and checksum or checksum_at(known)) then known = 0 end
-return {{epoch, length, checksum, redis.call('LRANGE', records, known, -1)}}
+local found = {{}}
+for _, entry in ipairs(known < length and redis.call('LRANGE', own_parts, 0, -1) or {{}}) do
+    local number, offset, hash = string.match(entry, '(%d+) (%d+) (%x+)')
+    if tonumber(number) >= known then
+        local body = redis.call('HGET', parts, hash)
+        if not body then return -1 end
+        table.insert(found, {{tonumber(number), tonumber(offset), body}})
+    end
+end
+return {{epoch, length, checksum, redis.call('LRANGE', records, known, -1), found}}
 """
 _APPEND = f"""{_WHOLE}
 local at, new_epoch, new_checksum = tonumber(ARGV[3]), ARGV[5], ARGV[6]
@@ -51,7 +63,13 @@ local now = redis.call('TIME')
 local entry = string.format('%s %d %s %d.%06d', new_epoch, at + 1, new_checksum, now[1], now[2])
 redis.call('RPUSH', records, new_checksum .. ARGV[7])
 redis.call('HSET', sessions, name, entry)
-for i = 8, #ARGV do add_hash(ARGV[i]) end
+local after_parts = 9 + 3 * ARGV[8]
+for i = 9, after_parts - 1, 3 do
+    redis.call('RPUSH', own_parts, at .. ' ' .. ARGV[i] .. ' ' .. ARGV[i + 1])
+    redis.call('HSETNX', parts, ARGV[i + 1], ARGV[i + 2])
+    redis.call('HINCRBY', parts, 'uses ' .. ARGV[i + 1], 1)
+end
+for i = after_parts, #ARGV do add_hash(ARGV[i]) end
 return new_epoch
 """
 _DELETE = f"""{_SESSION}
@@ -59,7 +77,11 @@ if ARGV[2] ~= '' and tonumber(ARGV[2]) ~= length then return 0 end
 for _, hash in ipairs(redis.call('SMEMBERS', own_hashes)) do
     if redis.call('HGET', hashes, hash) == name then redis.call('HDEL', hashes, hash) end
 end
-return redis.call('HDEL', sessions, name) + redis.call('UNLINK', records, own_hashes)
+for _, entry in ipairs(redis.call('LRANGE', own_parts, 0, -1)) do
+    local hash = string.match(entry, '%x+$')
+    if redis.call('HINCRBY', parts, 'uses ' .. hash, -1) <= 0 then redis.call('HDEL', parts, hash, 'uses ' .. hash) end
+end
+return redis.call('HDEL', sessions, name) + redis.call('UNLINK', records, own_hashes, own_parts)
 """
 _RESTORE = f"""{_WHOLE}
 if length > 0 then return 0 end
@@ -91,12 +113,17 @@ class RedisStore:
         self._server = server
 
     def read(self, key: Key, after: Cursor) -> tuple[Cursor, list[bytes]]:
-        epoch, length, new_checksum, records = self._run(_READ, key, *after)
-        return Cursor(epoch.decode(), length, new_checksum.decode()), [record[_WIDTH:] for record in records]
+        epoch, length, new_checksum, records, parts = self._run(_READ, key, *after)
+        whole = joined([record[_WIDTH:] for record in records], length - len(records), parts)
+        return Cursor(epoch.decode(), length, new_checksum.decode()), whole
 
     def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
-        new_checksum = checksum(at.checksum, record)
-        epoch = self._run(_APPEND, key, *at, at.epoch or secrets.token_hex(8), new_checksum, record, *prefix_hashes)
+        new_epoch, new_checksum = at.epoch or secrets.token_hex(8), checksum(at.checksum, record)
+        rest, parts = split(record)
+        flat: list[int | str | bytes] = [len(parts)]
+        for part in parts:
+            flat += [part.offset, part.hash.hex(), part.body]
+        epoch = self._run(_APPEND, key, *at, new_epoch, new_checksum, rest, *flat, *prefix_hashes)
         return Cursor(epoch.decode(), at.length + 1, new_checksum) if epoch else None
 
     def find(self, tenant: str, user: str, prefix_hashes: Sequence[bytes]) -> str | None:
@@ -160,6 +187,7 @@ class RedisStore:
     def _run(self, script: str, key: Key, *arguments: str | bytes | float) -> Any:
         owner, name = self._owner(key.tenant, key.user), key.session
         keys = [f"{owner}:sessions", f"{owner}:records:{name}", f"{owner}:aliases", f"{owner}:aliases:{name}"]
+        keys += [f"{owner}:parts", f"{owner}:parts:{name}"]
         if (reply := self._server.run(script, keys, name, *arguments)) == -1:
             raise StoreError(
                 f"Part of session {name!r} is missing from {self._server.address}, most likely evicted. Set Redis's "

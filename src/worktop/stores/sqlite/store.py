@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
+from worktop.stores.parts import joined, split
 from worktop.stores.sqlite.connection import Database
 from worktop.stores.sqlite.index import SQLiteIndex
 
@@ -27,6 +28,16 @@ MIGRATIONS = [
         ) WITHOUT ROWID""",
         "CREATE INDEX tallies_by_expiry ON tallies (expires)",
     ],
+    [
+        "CREATE TABLE parts (id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, body BLOB NOT NULL)",
+        """CREATE TABLE record_parts (
+            session INTEGER REFERENCES sessions ON DELETE CASCADE, number INTEGER, start INTEGER, part INTEGER NOT NULL,
+            PRIMARY KEY (session, number, start)) WITHOUT ROWID""",
+        "CREATE INDEX record_parts_by_part ON record_parts (part)",
+        """CREATE TRIGGER drop_unused_part AFTER DELETE ON record_parts BEGIN
+            DELETE FROM parts WHERE id = old.part AND NOT EXISTS (SELECT 1 FROM record_parts WHERE part = old.part);
+        END""",
+    ],
 ]
 
 
@@ -39,17 +50,14 @@ class SQLiteStore:
         with self.database.transaction() as db:
             session, end = _locate(db, key)
             known = after.length if after.epoch == end.epoch and after.length <= end.length else 0
-            rows = db.execute(
-                "SELECT body FROM records WHERE session = ? AND number >= ? ORDER BY number", (session, known)
-            )
-            return end, [body for (body,) in rows]
+            return end, _records(db, session, known, end.length)
 
     def append(self, key: Key, at: Cursor, record: bytes, prefix_hashes: Sequence[bytes] = ()) -> Cursor | None:
+        rest, parts = split(record)
         with self.database.transaction(write=True) as db:
             session, end = _locate(db, key)
             if end != at:
-                same = "SELECT 1 FROM records WHERE session = ? AND number = ? AND body = ?"
-                repeat = at.epoch in ("", end.epoch) and db.execute(same, (session, at.length, record)).fetchone()
+                repeat = at.epoch in ("", end.epoch) and _records(db, session, at.length, at.length + 1) == [record]
                 return Cursor(end.epoch, at.length + 1) if repeat else None
             end = Cursor(at.epoch or secrets.token_hex(8), at.length + 1)
             if session is None:
@@ -59,7 +67,13 @@ class SQLiteStore:
                 db.execute(
                     "UPDATE sessions SET length = ?, updated = ? WHERE id = ?", (end.length, time.time(), session)
                 )
-            db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, at.length, record))
+            db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, at.length, rest))
+            for part in parts:
+                db.execute("INSERT OR IGNORE INTO parts VALUES (NULL, ?, ?)", (part.hash, part.body))
+                db.execute(
+                    "INSERT INTO record_parts SELECT ?, ?, ?, id FROM parts WHERE hash = ?",
+                    (session, at.length, part.offset, part.hash),
+                )
             for prefix_hash in prefix_hashes:
                 db.execute("REPLACE INTO aliases VALUES (?, ?)", (prefix_hash.hex(), session))
             return end
@@ -133,6 +147,15 @@ class SQLiteStore:
 
     def close(self) -> None:
         self.database.close()
+
+
+def _records(db: sqlite3.Connection, session: int | None, start: int, stop: int) -> list[bytes]:
+    if start >= stop:
+        return []
+    wanted, values = "session = ? AND number >= ? AND number < ?", (session, start, stop)
+    records = [body for (body,) in db.execute(f"SELECT body FROM records WHERE {wanted} ORDER BY number", values)]
+    parts = db.execute(f"SELECT number, start, body FROM record_parts JOIN parts ON id = part WHERE {wanted}", values)
+    return joined(records, start, parts)
 
 
 def _locate(db: sqlite3.Connection, key: Key) -> tuple[int | None, Cursor]:
