@@ -1,5 +1,6 @@
 """Where sessions, knowledge and memory are kept."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from worktop.errors import MissingExtra, NotFound, SettingsError
@@ -34,7 +35,8 @@ def open_store(url: str | None, *, create: bool = True) -> Store:
     """
     if url is None:
         store = _sqlite_store(DEFAULT_FILE, create)
-        DEFAULT_FILE.with_name(".gitignore").write_text("*\n")
+        with suppress(OSError):  # the store works without it
+            DEFAULT_FILE.with_name(".gitignore").write_text("*\n")
         return store
     if url in IN_MEMORY:
         return SQLiteStore(Database(None))
