@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from worktop import tokens, tracing
+from worktop import erasure, tokens, tracing
 from worktop.budgeting import Budgeter, FitCall
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
@@ -86,8 +86,9 @@ class Engine:
             self.settings, self.index, clock, embedder, reranker, retriever, assistant, shapers.keys()
         )
         lifetime = seconds(self.settings.expire_after) if self.settings.expire_after else None
-        expiry = Expiry(self.store, lifetime, clock, self._searches.release)
-        self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._searches.forget, expiry)
+        scrub = partial(erasure.scrub, self.store, self.index)
+        expiry = Expiry(self.store, lifetime, clock, self._searches.release, scrub)
+        self.logs = Logs(self.store, self.settings.cache_mb * 2**20, self._searches.forget, scrub, expiry)
         self._summarizer: Summarizer | None = None
         if summarizer:
             from worktop.summaries import summarizer as summaries
@@ -182,6 +183,11 @@ class Engine:
             for info in self.store.sessions(tenant, user)
             if info.updated >= oldest
         ]
+
+    def erase_user(self, user: str, *, credential: str | None = None) -> erasure.Erased:
+        """Erase a user's sessions, memories and limit counters, and say how many there were. It can be repeated."""
+        tenant, user, _ = key_for(credential, expect(user, str, "user"), None)
+        return erasure.erase_user(self.logs, self.memory if self.index else None, tenant, user)
 
     def wait_for_summaries(self, timeout: float | None = None) -> bool:
         """Wait for those under way, which `close` would drop. Says whether they all ended in time."""

@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
 from worktop.context.attachments import attachments_of
 from worktop.context.history import Entry
-from worktop.errors import InvalidInput, NotFound
+from worktop.errors import InvalidInput, NotFound, StoreUnavailable
 from worktop.formats import FORMATS, Json, Message, View
 from worktop.formats.base import expect
 from worktop.log.log import Branch, Log
@@ -219,6 +220,8 @@ class Session:
                 pass
         if isinstance(event, RetractionRecord):
             self._logs.forget(self._key, event.number)
+            with suppress(StoreUnavailable):  # the retraction stands, and the log keeps its text anyway
+                self._logs.scrub()  # on SQLite this waits for the disk, so a power cut cannot undo it
 
     def _named(
         self, log: Log, message: str | Mapping[str, Any] | None, call_id: str | None

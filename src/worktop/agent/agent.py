@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
@@ -114,7 +114,10 @@ class Agent:
     async def stream(
         self, input: Input | None = None, *, decisions: Decisions | None = None, **scope: Unpack[RunOptions]
     ) -> AsyncIterator[Event]:
-        """The events of `run`, or of `resume` if there is no input. Closing the stream cancels the run."""
+        """The events of `run`, or of `resume` if there is no input.
+
+        Closing the stream cancels the run, and waits for any plain tool that is under way.
+        """
         if input is not None and decisions is not None:
             raise InvalidInput("Give either input or decisions.")
         events = asyncio.Queue[Event | None]()
@@ -159,11 +162,17 @@ class Agent:
                     span.set({"gen_ai.provider.name": self.model.api.partition("-")[0]})
                 return await Loop(self, run, lease, emit).go(decisions)
         except BaseException:
-            with suppress(SessionBusy, StoreError):  # the lease runs out by itself
-                await asyncio.shield(bridge.blocking(lease.abandon))
+            await _shielded(_abandon(lease))
             raise
         finally:
             heartbeat.cancel()
+            if any(one.on_exit for one in self.middleware):
+                await _shielded(self._exit(run))
+
+    async def _exit(self, run: Run) -> None:
+        for middleware in self.middleware:
+            if middleware.on_exit:
+                await bridge.invoke(middleware.on_exit, run)
 
     async def _take(self, lease: SessionLease, session: str, existing: bool) -> None:
         deadline, pause = time.monotonic() + self.wait, FIRST_POLL
@@ -172,6 +181,17 @@ class Agent:
                 raise SessionBusy(f"Another run has held session {session!r} for {self.wait:g} seconds. Try again.")
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_POLL)
+
+
+async def _shielded(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    await bridge.to_the_end([task])
+    task.result()
+
+
+async def _abandon(lease: SessionLease) -> None:
+    with suppress(SessionBusy, StoreError):  # the lease runs out by itself
+        await bridge.blocking(lease.abandon)
 
 
 async def _keep_renewing(lease: SessionLease, seconds: float) -> None:

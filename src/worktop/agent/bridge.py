@@ -7,12 +7,12 @@ import os
 import selectors
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CancelScope, CapacityLimiter, to_thread
 from anyio.from_thread import BlockingPortal
 
 Step = Callable[[Any], Coroutine[Any, Any, Any]]
@@ -45,6 +45,19 @@ async def blocking[T](function: Callable[..., T], /, *arguments: Any, **named: A
     """Call a plain function on a thread. A wrapper waits in one for others, so a shared limit would deadlock."""
     call = partial(function, *arguments, **named)
     return await to_thread.run_sync(call, abandon_on_cancel=True, limiter=CapacityLimiter(1))
+
+
+async def to_the_end(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Wait for tasks, however often the caller is cancelled meanwhile. The cancellation is raised afterwards."""
+    cancelled = None
+    with CancelScope(shield=True):  # or an anyio scope would cancel again on every turn of the loop
+        while not all(task.done() for task in tasks):
+            try:
+                await asyncio.wait(tasks)
+            except asyncio.CancelledError as error:
+                cancelled = error
+    if cancelled:
+        raise cancelled
 
 
 async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:

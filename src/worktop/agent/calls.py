@@ -70,6 +70,8 @@ class Middleware:
     before_model: Hook | None = None
     after_model: Hook | None = None
     after_run: Hook | None = None
+    on_exit: Callable[[Run], Awaitable[None] | None] | None = None
+    """Called however a run ends: answered, paused, failed or cancelled. The session is free, and cannot be changed."""
     wrap_model: Callable[[ModelCall, Any], Reply | Awaitable[Reply]] | None = None
     wrap_tool: Callable[[ToolCall, Any], ToolResult | Awaitable[ToolResult]] | None = None
     tools: Sequence[Tool] = ()

@@ -8,14 +8,17 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from worktop import tokens
 from worktop.agent.frozen import frozen
 from worktop.agent.state import AgentState
 from worktop.engine import Engine
 from worktop.errors import SessionBusy
+from worktop.fitted import Fitted
 from worktop.formats import FORMATS, Json, Message
 from worktop.log.log import AppendedHistory, Log
+from worktop.log.logs import fence
 from worktop.log.records import RunRecord, StateChange
 from worktop.stores import Key
 
@@ -25,11 +28,13 @@ class SessionLease:
 
     def __init__(self, engine: Engine, key: Key, api: str, seconds: float) -> None:
         self._logs, self._clock, self._tokenizer = engine.logs, engine.clock, engine.settings.tokenizer
-        self._log, self._seconds = Log(key), seconds
+        self._engine, self._log, self._seconds = engine, Log(key), seconds
         self._holder = secrets.token_hex(6)
         self._lock = threading.RLock()  # tools on several threads share a lease
         self._unsaved: list[Message] = []
         self._changes: list[StateChange] = []
+        self._results: dict[int, bytes] = {}
+        self._epoch = ""
         self._spending = Counter[str]()
         self._over = self.held = False
         self.fmt = FORMATS[api]
@@ -53,6 +58,7 @@ class SessionLease:
                 self.fmt = FORMATS[began.api] if began else self.fmt
                 now = self._clock()
                 if self._logs.append(log, RunRecord(now, self._holder, now + self._seconds, self.fmt.api)):
+                    self._epoch = log.cursor.epoch
                     self._load(AgentState.of(log))
                     return True
             return False
@@ -79,6 +85,33 @@ class SessionLease:
             now = {id(given): entry.message.raw for given, entry in pairs if entry.message is not entry.original}
         return [now.get(id(message), message) for message in messages]
 
+    def exists(self) -> bool:
+        """Whether the session has escaped deletion since the lease was taken."""
+        return self._logs.open(self._log.key, fresh=True).cursor.epoch == self._epoch
+
+    def fit(self, request: Json, **options: Any) -> Fitted:
+        """`Engine.fit`, which stores nothing unless the lease is still held."""
+        with fence.set(self._check):
+            return self._engine.fit(request, **options)
+
+    def _check(self, log: Log) -> None:
+        if not self._holds(log):
+            self._logs.refresh(log)  # it may be another copy than ours, and behind
+            if not self._holds(log):
+                raise self._lost()
+
+    def _holds(self, log: Log) -> bool:
+        return self.held and log.conversation is not None and AgentState.of(log).holder == self._holder
+
+    def _lost(self) -> SessionBusy:
+        name = self._log.key.session
+        return SessionBusy(f"Session {name!r} was deleted, or taken over when this run's lease ran out.")
+
+    def finish(self, at: int, result: bytes) -> None:
+        """Keep a tool's result for the next save, which is made even if the run is abandoned."""
+        with self._lock:
+            self._results[at] = result
+
     def change(self, change: Callable[[Json], StateChange]) -> None:
         """`change` sees the latest state, and no other change comes between."""
         with self._lock:
@@ -97,9 +130,10 @@ class SessionLease:
         """Store all changes at once. The `last` save gives up the lease."""
         with self._lock:
             record = RunRecord(0, self._holder, 0, self.fmt.api, "", [], self._changes, dict(self._spending))
-            record.finished, record.approvals = dict(finished or {}), approvals
+            results = {} if self._unsaved else self._results  # the messages hold them
+            record.finished, record.approvals = {**results, **(finished or {})}, approvals
             self._write(record, self._unsaved, last)
-            self._unsaved, self._changes, self._spending = [], [], Counter()
+            self._unsaved, self._changes, self._results, self._spending = [], [], {}, Counter()
             self.finished |= record.finished
             self.approvals = approvals or self.approvals
 
@@ -109,26 +143,26 @@ class SessionLease:
                 self._write(RunRecord(0, self._holder, 0, self.fmt.api), [], last=False)
 
     def abandon(self) -> None:
-        """Give up the lease without the unsaved messages and state. What was spent still counts."""
+        """Give up the lease. What was spent still counts, and tools that ran keep their results and state."""
         with self._lock:
-            self._over, self._unsaved, self._changes = True, [], []
+            self._over, self._unsaved = True, []
+            if not self._results:
+                self._changes = []
             if self.held:
                 self.save(last=True)
 
     def _write(self, record: RunRecord, messages: list[Message], last: bool) -> None:
         log = self._log
         with log.lock:
-            while self.held and log.conversation and AgentState.of(log).holder == self._holder:
+            while log.conversation and self._holds(log):
                 record.time = self._clock()
                 record.until = 0 if last else record.time + self._seconds
                 self._number(record, messages, log.conversation)
                 if self._logs.append(log, record):
                     self.held = not last
                     return
-            if self.held and log.conversation is None and log.calls:
-                self._logs.delete(log.key)  # it was deleted, and a call of this run has written the history back
             self.held = False
-        raise SessionBusy(f"Session {log.key.session!r} was deleted, or taken over when this run's lease ran out.")
+        raise self._lost()
 
     def _number(self, record: RunRecord, messages: list[Message], conversation: AppendedHistory) -> None:
         """A message that `fit` has stored already is named by its number."""

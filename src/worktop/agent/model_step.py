@@ -14,7 +14,7 @@ from worktop.agent.lease import SessionLease
 from worktop.agent.models import Model, OutputMode, Reply, as_model
 from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
-from worktop.agent.usage import spent_on, spent_on_summaries
+from worktop.agent.usage import spent_if_cut_off, spent_on, spent_on_summaries
 from worktop.formats import Json
 from worktop.formats.refusals import refuses_output_format
 
@@ -91,7 +91,7 @@ class ModelStep:
         run, fmt = self._run, model.fmt
         request = _body(call, model, messages, mode)
         fitted = await bridge.blocking(
-            run.engine.fit,
+            self._lease.fit,
             _with_options({"model": model.name} | request, {**model.options, **call.options}),
             session=run.session,
             user=run.user,
@@ -104,7 +104,8 @@ class ModelStep:
         run.spend(spent_on_summaries(model, fitted.report))
         if fmt.needs_limit:
             fitted.request.setdefault(fmt.limit_field, max(fitted.report.reserve, 1))
-        reply = await model.send(fitted.request, call.on_text, run.session)
+        with spent_if_cut_off(run.spend, model, lambda: fitted.report.tokens, call.on_text) as on_text:
+            reply = await model.send(fitted.request, on_text, run.session)
         fitted.observe(reply.usage)
         run.spend(spent_on(model, reply, lambda: fitted.report.tokens))
         run.fitted.append(fitted)

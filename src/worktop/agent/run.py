@@ -11,7 +11,7 @@ import pydantic_core
 from worktop.agent.lease import SessionLease
 from worktop.agent.models import Model, Reply
 from worktop.agent.tools import Approval, ToolCall, ToolResult
-from worktop.agent.usage import Usage, spent_on
+from worktop.agent.usage import Usage, spent_if_cut_off, spent_on
 from worktop.engine import Engine
 from worktop.errors import InvalidInput
 from worktop.fitted import Fitted
@@ -79,7 +79,7 @@ class Run:
 
     @property
     def memory(self) -> Memories:
-        return self.engine.memory.of(self.user, session=self.session, workflow=self.workflow)
+        return self.engine.memory.of(self.user, session=self.session, workflow=self.workflow, exists=self._lease.exists)
 
     @property
     def messages(self) -> Sequence[Json]:
@@ -127,8 +127,10 @@ class Run:
         fmt = model.fmt
         request = fmt.agent_request("", [fmt.user_message(prompt)], [], None)
         limit = {fmt.limit_field: 1024} if fmt.needs_limit else {}
-        reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
-        self.spend(spent_on(model, reply, lambda: len(prompt.encode(errors="replace")) // 4))
+        tokens = len(prompt.encode(errors="replace")) // 4
+        with spent_if_cut_off(self.spend, model, lambda: tokens):
+            reply = await model.send({"model": model.name} | limit | request | model.options, session=self.session)
+        self.spend(spent_on(model, reply, lambda: tokens))
         return reply.finished().text
 
 

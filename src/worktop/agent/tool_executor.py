@@ -1,9 +1,11 @@
 """The tools' step: the calls of one reply run side by side, and each result is stored as it comes."""
 
 import asyncio
+import inspect
 import json
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from worktop import tracing
 from worktop.agent import bridge
@@ -45,7 +47,9 @@ class ToolExecutor:
         self, run: Run, lease: SessionLease, middleware: Sequence[Middleware], emit: Callable[[Event], None] | None
     ) -> None:
         self._run, self._view, self._lease, self._emit = run, RunView(run), lease, emit or (lambda event: None)
-        self._chain = bridge.chain([one.wrap_tool for one in middleware if one.wrap_tool], self._traced, ToolResult)
+        self._wrappers = [one.wrap_tool for one in middleware if one.wrap_tool]
+        self._began: dict[int, bool] = {}
+        """The open calls whose tools have been entered, and whether each can still be cancelled."""
         self._decisions: dict[int, Decision] = {}
         self.calls = lease.fmt.open_calls(lease.messages)
         """Those of the last reply, until all have their results."""
@@ -79,21 +83,22 @@ class ToolExecutor:
         done: dict[int, tuple[ToolCall, ToolResult]] = {}
 
         async def finish(at: int) -> None:
-            call, result = await self._perform(at, tools)
+            try:
+                call, result = await self._perform(at, tools)
+            except BaseException:
+                if at in self._began:  # it may have taken effect, so no later run may repeat it
+                    lease.finish(at, _stored(ToolResult(INTERRUPTED, failed=True)))
+                raise
             if result.paused:
                 waiting.append(Approval(secrets.token_urlsafe(12), call.name, call.arguments, at))
                 return
             done[at] = call, result
+            lease.finish(at, _stored(result))
             if len(done) < len(due) or waiting:  # the last is stored with the others, as messages
-                await bridge.blocking(lease.save, {at: _stored(result)})
+                await bridge.blocking(lease.save)
             self._emit(Event("tool_result", result.text, call))
 
-        if len(due) == 1:
-            await finish(*due)
-        else:  # a failure waits for the others, whose results must not be lost
-            for outcome in await asyncio.gather(*map(finish, sorted(due)), return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
+        await self._side_by_side(finish, due)
         self._decisions = {}
         self._run.results += [done[at] for at in sorted(done)]
         if waiting:
@@ -103,6 +108,30 @@ class ToolExecutor:
             self._answer({at: result for at, (_, result) in done.items()})
             await bridge.blocking(lease.save)
         return waiting
+
+    async def _side_by_side(self, finish: Callable[[int], Awaitable[None]], due: Collection[int]) -> None:
+        """A failure or a cancellation waits for the tools that cannot be stopped, whose results must not be lost."""
+        failures: dict[int, BaseException] = {}
+
+        async def attempt(at: int) -> None:
+            try:
+                await finish(at)
+            except BaseException as error:  # from a task, SystemExit would stop the loop with the lease still held
+                failures[at] = error
+
+        self._began = {}
+        tasks = {at: asyncio.create_task(attempt(at)) for at in sorted(due)}
+        try:
+            if tasks:
+                await asyncio.wait(tasks.values())
+        except asyncio.CancelledError:
+            for at, task in tasks.items():
+                if self._began.get(at, True):
+                    task.cancel()
+            await bridge.to_the_end(tasks.values())
+            raise
+        if failures:
+            raise failures[min(failures)]
 
     def _answer(self, results: Mapping[int, ToolResult]) -> None:
         """Add the results to the conversation, in the order of their calls. A stored one comes before one given."""
@@ -127,23 +156,24 @@ class ToolExecutor:
         try:
             if arguments is None:
                 raise ToolError(f"The arguments are not a JSON object. Call {tool.name} again with valid JSON.")
-            result: ToolResult = await self._chain(call)
+            result: ToolResult = await bridge.chain(self._wrappers, partial(self._traced, at), ToolResult)(call)
         except ToolError as error:
             result = ToolResult(one_line(error, self._run.context), failed=True)
         return call, result.replace(text=well_formed(result.text))
 
-    async def _traced(self, call: ToolCall) -> ToolResult:
+    async def _traced(self, at: int, call: ToolCall) -> ToolResult:
         with tracing.span("execute_tool", call.name, session=self._run.session) as span:
-            result = await self._call(call)
+            result = await self._call(at, call)
             if span:
                 span.called(call.arguments, result.text, call.id, result.failed)
         return result
 
-    async def _call(self, call: ToolCall) -> ToolResult:
+    async def _call(self, at: int, call: ToolCall) -> ToolResult:
         tool = call.tool
         if tool is None:
             raise InvalidInput("A tool wrapper passed on a call without a tool.")
         self._run.spend({"tool_calls": 1})
+        self._began[at] = inspect.iscoroutinefunction(tool.function)  # a thread cannot be stopped
         try:
             run = {tool.run_parameter: self._run} if tool.run_parameter else {}
             value = await bridge.invoke(tool.function, **tool.parse(call.arguments) | run)
@@ -152,6 +182,7 @@ class ToolExecutor:
             if not isinstance(error, ToolError):
                 logger.warning("The tool %s failed.", tool.name, exc_info=True)
             result = ToolResult(one_line(error, self._run.context), failed=True)
+        self._began[at] = False
         if call.decision and call.decision.action == "edit":
             return result.replace(text=f"[A person changed the arguments to {text_of(call.arguments)}]\n{result.text}")
         return result

@@ -1,10 +1,12 @@
 """What a run or a session has spent."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from worktop import tokens
-from worktop.agent.models import Model, Reply
+from worktop.agent.models import Model, OnText, Reply
 from worktop.report import Report
 
 NANO = 10**9
@@ -46,6 +48,26 @@ def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[st
     input_price, output_price = prices(model) or (0, 0)
     cost = round((units * input_price + written * output_price) * NANO)
     return {"model_calls": 1, "input_tokens": read, "output_tokens": written, "nanodollars": cost}
+
+
+@contextmanager
+def spent_if_cut_off(
+    spend: Callable[[Mapping[str, int]], None], model: Model, count: Callable[[], int], on_text: OnText | None = None
+) -> Iterator[OnText | None]:
+    """A call that is cancelled, or that breaks off in its reply, is billed all the same. Gives the `on_text` to use."""
+    pieces: list[str] = []
+
+    def keep(text: str) -> None:
+        pieces.append(text)
+        if on_text:
+            on_text(text)
+
+    try:
+        yield keep if on_text else None
+    except BaseException as error:
+        if pieces or isinstance(error, asyncio.CancelledError):
+            spend(spent_on(model, Reply.of("".join(pieces)), count))
+        raise
 
 
 def spent_on_summaries(model: Model, report: Report) -> Mapping[str, int]:

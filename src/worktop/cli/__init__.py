@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from worktop.cli import evaluate, inspect, knowledge, lint, memory, replay, serve, sessions, store
+from worktop.cli import erase, evaluate, inspect, knowledge, lint, memory, replay, serve, sessions, store
 from worktop.cli.output import warn
 from worktop.errors import WorktopError
 
@@ -17,6 +17,7 @@ app.command("serve")(serve.command)
 app.command("inspect")(inspect.command)
 app.command("eval")(evaluate.command)
 app.command("lint")(lint.command)
+app.command("erase-user")(erase.command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(knowledge.app, name="knowledge")
 app.add_typer(memory.app, name="memory")

@@ -1,12 +1,14 @@
 """Options that several commands share, and the store that they name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from worktop.engine import Engine
-from worktop.errors import NotFound
+from worktop.errors import NotFound, SettingsError
 from worktop.settings import load_settings
 from worktop.stores import Store, open_store
 
@@ -45,3 +47,15 @@ def existing_store(url: str | None, config: Path | None) -> Store:
 def existing_engine(url: str | None, config: Path | None, **settings: Any) -> Engine:
     existing_store(url, config).close()
     return Engine(store=url or None, config=config, **settings)
+
+
+@contextmanager
+def erasing_engine(url: str | None, config: Path | None) -> Iterator[Engine]:
+    """Once a session is gone, nothing leads to the memories that came from it."""
+    with existing_engine(url, config) as engine:
+        if engine.index is None and engine.settings.index is None:
+            raise SettingsError(
+                "This store holds no memories, so those of its sessions would be left behind. Set WORKTOP_INDEX to the "
+                'workers\' index, or to "" if they have none.'
+            )
+        yield engine

@@ -15,12 +15,12 @@ from worktop.cli.options import (
     StoreOption,
     TenantOption,
     UserOption,
+    erasing_engine,
     existing_engine,
     existing_store,
 )
 from worktop.cli.output import print_json, print_table, say, warn
-from worktop.engine import Engine
-from worktop.errors import InvalidInput, NotFound, SettingsError
+from worktop.errors import InvalidInput, NotFound
 from worktop.session import Session
 from worktop.settings import duration
 from worktop.stores import Key, SessionInfo, Store
@@ -101,8 +101,13 @@ def delete(
     config: ConfigOption = None,
 ) -> None:
     """Erase a session and all that derives from it. This cannot be undone."""
-    with _erasing(store, config) as engine:
-        Session(engine.logs, _key(engine.store, name, user or "", tenant or ""), engine.clock).delete()
+    with erasing_engine(store, config) as engine:
+        try:
+            key = _key(engine.store, name, user or "", tenant or "")
+        except NotFound:
+            engine.logs.scrub()  # the last try may have deleted it, and then failed to scrub
+            raise
+        engine.logs.delete(key)
     say(f"Deleted session {name!r}.")
 
 
@@ -118,7 +123,7 @@ def prune(
     config: ConfigOption = None,
 ) -> None:
     """Drop the sessions that have been idle too long: everyone's, unless --user or --tenant is given."""
-    with _erasing(store, config) as engine:
+    with erasing_engine(store, config) as engine:
         if (idle_for := idle or engine.settings.expire_after) is None:
             raise InvalidInput("Say how long a session must have been idle, such as --idle 30d.")
         found = [
@@ -138,18 +143,6 @@ def _session(
 ) -> Iterator[Session]:
     with existing_engine(url, config) as engine:
         yield Session(engine.logs, _key(engine.store, name, user or "", tenant or ""), engine.clock)
-
-
-@contextmanager
-def _erasing(url: str | None, config: Path | None) -> Iterator[Engine]:
-    """Once a session is gone, nothing leads to the memories that came from it."""
-    with existing_engine(url, config) as engine:
-        if engine.index is None and engine.settings.index is None:
-            raise SettingsError(
-                "This store holds no memories, so those of its sessions would be left behind. Set WORKTOP_INDEX to the "
-                'workers\' index, or to "" if they have none.'
-            )
-        yield engine
 
 
 def _key(store: Store, name: str, user: str, tenant: str) -> Key:

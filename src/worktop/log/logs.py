@@ -5,6 +5,7 @@ and the next call looks among them for the longest prefix of its own.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from hashlib import blake2b
 
 from worktop.cache import Cache
@@ -28,11 +29,25 @@ HINTS_PER_LOG = 6  # a hint is of use only while its log is in memory
 LOG_OVERHEAD = 48_000
 """Bytes. A short log takes many times its stored size once parsed, and is quick to read again."""
 
+fence = ContextVar[Callable[[Log], None] | None]("fence", default=None)
+"""Raises if a call may not be appended to this log. An agent sets it around `fit`, which would otherwise write a
+deleted session back. The append is a compare-and-set, so the log cannot change between the check and the write."""
+
 
 class Logs:
-    def __init__(self, store: Store, capacity: int, forget: Callable[[Key, int | None], None], expiry: Expiry) -> None:
-        """`forget` erases what is kept elsewhere of one message of a session, or of all of it."""
-        self.store, self.forget, self.expiry = store, forget, expiry
+    def __init__(
+        self,
+        store: Store,
+        capacity: int,
+        forget: Callable[[Key, int | None], None],
+        scrub: Callable[[], None],
+        expiry: Expiry,
+    ) -> None:
+        """`forget` erases what is kept elsewhere of one message of a session, or of all of it.
+
+        `scrub` clears what was erased out of the files.
+        """
+        self.store, self.forget, self.scrub, self.expiry = store, forget, scrub, expiry
         self._logs = Cache[Key, Log](capacity)
         self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](capacity // LOG_OVERHEAD * HINTS_PER_LOG + 64)
 
@@ -66,6 +81,8 @@ class Logs:
             body = RecordWithParts.of(body, record.blobs.values())
         self.expiry.keep_sweeping()
         with log.lock:
+            if isinstance(record, records.CallRecord) and (check := fence.get()):
+                check(log)
             try:
                 cursor = self.store.append(log.key, log.cursor, body, prefix_hashes)
             except ConnectionLost:  # if only the reply was lost, this adds nothing
@@ -84,12 +101,19 @@ class Logs:
                     self._hints.put(hint, (log.key.session, branch.id))
             return True
 
-    def delete(self, key: Key) -> bool:
+    def delete(self, key: Key, length: int | None = None) -> bool:
+        """Given a `length`, it is not scrubbed, unless it has grown past that."""
         self.forget(key, None)  # first, so that a failure leaves a session to delete again
-        found = self.store.delete(key)
-        if log := self._logs.get(key):
-            self.refresh(log)  # empties it for those who still hold it
-        self._logs.drop(key)
+        scrubbed = length is None or not self.store.delete(key, length)
+        try:
+            found = self.store.delete(key) if scrubbed else True
+        finally:  # it may be deleted, though not yet scrubbed
+            if log := self._logs.get(key):
+                self.refresh(log)  # empties it for those who still hold it
+            self._logs.drop(key)
+            self.forget(key, None)  # what was derived meanwhile; a later writer finds the session gone
+        if scrubbed:
+            self.scrub()
         return found
 
     def _keep(self, log: Log) -> None:

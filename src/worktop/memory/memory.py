@@ -44,11 +44,14 @@ class Memory:
         workflow: str | None = None,
         tenant: str = "",
         admin: bool = False,
+        exists: Callable[[], bool] | None = None,
     ) -> Memories:
-        """The memories within one caller's reach. Only an `admin` may change the organisation's."""
-        return Memories(
-            self, namespaces.by_scope(tenant, user or "", session or "", workflow or ""), user, session, admin
-        )
+        """The memories within one caller's reach. Only an `admin` may change the organisation's.
+
+        `exists` says whether the session is still there. Once it is not, nothing more is remembered from it.
+        """
+        by_scope = namespaces.by_scope(tenant, user or "", session or "", workflow or "")
+        return Memories(self, by_scope, user, session, admin, exists or (lambda: True))
 
     def close(self) -> None:
         """Wait for the extractions under way, for 30 seconds at most."""
@@ -58,8 +61,15 @@ class Memory:
 
 class Memories:
     def __init__(
-        self, memory: Memory, by_scope: Mapping[Scope, Namespace], user: str | None, session: str | None, admin: bool
+        self,
+        memory: Memory,
+        by_scope: Mapping[Scope, Namespace],
+        user: str | None,
+        session: str | None,
+        admin: bool,
+        exists: Callable[[], bool],
     ) -> None:
+        self._exists = exists
         self._memory, self._index, self._by_scope, self._admin = memory, memory.index, by_scope, admin
         self._user, self._session = well_formed(user or ""), well_formed(session or "")
         self._organisation = by_scope["organisation"]
@@ -102,7 +112,12 @@ class Memories:
             message=message,
             proposed=scope == "organisation" and not self._admin,
         )
-        return namespaces.change(self._index, namespace, lambda stored: stored.state(fact))
+        if self._exists():
+            stated = namespaces.change(self._index, namespace, lambda stored: stored.state(fact))
+            if self._exists():  # so a deletion is yet to look for the session's memories, and will find this one
+                return stated
+            self._erase([namespace], lambda stored: stored.drop(lambda one: one.id == fact.id))
+        raise NotFound("This conversation was deleted, so nothing is remembered from it.")
 
     def list(self, *, history: bool = False) -> Facts:
         """The current facts, or with `history` also those they replaced. Oldest first."""
@@ -162,19 +177,30 @@ class Memories:
 
         return self._erase(self._erasable(scope), edit)
 
-    def erase(self, scope: Scope | None = None) -> int:
-        """Erase one scope, or with none everything of the user's, their proposals included. Returns how many facts."""
+    def erase(self, scope: Scope | None = None, *, scrub: bool = True) -> int:
+        """Erase one scope, or with none everything of the user's, their proposals included. Returns how many facts.
+
+        Without `scrub`, the text may stay in the index's files until its next `scrub()`.
+        """
 
         def edit(stored: MemorySet) -> int:
             stored.claims.clear()
             return stored.drop(lambda _: True)
 
-        count = self._erase(self._erasable(scope), edit)
-        if scope is None and self._user:
-            count += self._erase([self._organisation], lambda s: s.drop(lambda f: f.proposed and f.user == self._user))
-        return count
+        def withdraw(stored: MemorySet) -> int:
+            return stored.drop(lambda fact: fact.proposed and fact.user == self._user)
 
-    def retract(self, messages: Collection[int] | None = None) -> int:
+        own = self._erasable(scope)
+        count = self._erase([self._organisation], withdraw, scrub=False) if scope is None and self._user else 0
+        return count + self._erase(own, edit, scrub)
+
+    def erase_contributions(self) -> int:
+        """Erase the organisation's facts that came from this user, approved or not. Returns how many. No scrub."""
+        return self._erase(
+            self._erasable("organisation"), lambda stored: stored.drop(lambda fact: fact.user == self._user), False
+        )
+
+    def retract(self, messages: Collection[int] | None = None, *, scrub: bool = True) -> int:
         """Erase what came from these messages of the session, or from all of it. What it had replaced holds again."""
         own = self._namespace("session")
 
@@ -188,7 +214,7 @@ class Memories:
             return stored.drop(lambda fact: fact.user == self._user and withdrawn(fact.session, fact.message))
 
         shared = [name for name in self._index.namespaces(own.owner) if not name.startswith("session:")]
-        return self._erase([self._organisation, own, *(Namespace(own.owner, name) for name in shared)], edit)
+        return self._erase([self._organisation, own, *(Namespace(own.owner, name) for name in shared)], edit, scrub)
 
     def proposals(self) -> Facts:
         """Facts that await approval for the organisation: all of them for an admin, else the user's own."""
@@ -226,10 +252,11 @@ class Memories:
             return [Namespace(owner, name) for name in self._index.namespaces(owner)]
         return self._own or [self._namespace("user")]
 
-    def _erase(self, by_scope: Sequence[Namespace], edit: Callable[[MemorySet], int]) -> int:
+    def _erase(self, by_scope: Sequence[Namespace], edit: Callable[[MemorySet], int], scrub: bool = True) -> int:
         counts = {namespace: namespaces.change(self._index, namespace, edit) for namespace in by_scope}
         for owner in {namespace.owner for namespace, count in counts.items() if count}:
             self._memory.ranker.forget(owner)
+        if scrub:  # even if nothing was found: the last try may have erased it, and then failed to scrub
             self._index.scrub()
         return sum(counts.values())
 

@@ -96,6 +96,9 @@ class BuiltinToolExecutor:
     def _find(self, name: str, arguments: dict[str, Any]) -> str:
         return Toolbox.of(self.tools).find(self.searches, msgspec.convert(arguments, _Lookup).query or "")
 
+    def _exists(self) -> bool:
+        return self.logs.open(self.key, fresh=True).cursor.epoch == self.epoch
+
     def _memory(self, name: str, arguments: dict[str, Any]) -> str:
         from worktop.memory.said import LoggedMessage
         from worktop.memory.tools import run_memory_tool
@@ -107,4 +110,5 @@ class BuiltinToolExecutor:
             for entry in self.entries
             if not entry.retracted
         ]
-        return run_memory_tool(self.searches.memories(self.key, self.workflow), name, arguments, said)
+        memories = self.searches.memories(self.key, self.workflow, self._exists)
+        return run_memory_tool(memories, name, arguments, said)

@@ -1,7 +1,7 @@
 """The searches behind an engine. Each is built when first used, because they load numpy and perhaps a model."""
 
 import json
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -79,24 +79,29 @@ class Searches:
             raise SettingsError(f"{feature} needs an index, which this store does not have. Name one with index=.")
         return self.index
 
-    def memories(self, key: Key, workflow: str | None = None) -> Memories:
+    def memories(self, key: Key, workflow: str | None = None, exists: Callable[[], bool] | None = None) -> Memories:
         session = None if key.session.startswith(UNNAMED) else key.session
-        return self.memory.of(key.user, session=session, workflow=workflow, tenant=key.tenant)
+        return self.memory.of(key.user, session=session, workflow=workflow, tenant=key.tenant, exists=exists)
 
     def forget(self, key: Key, message: int | None) -> None:
         """Erase what was derived from one message of a session, or from all of it."""
         if self.index is not None:
             self.index.drop_vectors(vector_owner(key))
             if not key.session.startswith(UNNAMED):
-                self.memories(key).retract(None if message is None else [message])
-            self.index.scrub()  # on SQLite this waits for the disk, so a power cut cannot undo a retraction
+                self.memories(key).retract(None if message is None else [message], scrub=False)
 
-    def release(self, key: Key) -> None:
-        """Erase what served only this session, which has expired. What was learnt about its user stays."""
-        if self.index is not None:
-            self.index.drop_vectors(vector_owner(key))
-            if not key.session.startswith(UNNAMED):
-                self.memories(key).erase("session")
+    def release(self, keys: Sequence[Key]) -> None:
+        """Erase what served only these sessions, which have expired. What was learnt about their users stays."""
+        if self.index is None:
+            return
+        self.index.drop_vectors(*map(vector_owner, keys))
+        if named := [key for key in keys if not key.session.startswith(UNNAMED)]:
+            from worktop.memory.namespaces import by_scope
+
+            stored = self.index.snapshot([], [by_scope(*key, "")["session"] for key in named]).memories
+            for key, memories in zip(named, stored, strict=True):
+                if memories:
+                    self.memories(key).erase("session", scrub=False)
 
     def close(self) -> None:
         if "memory" in vars(self):

@@ -165,9 +165,14 @@ def agent_router(agent: Agent, *, context: Context | None = None, may_approve: M
         ]
 
     @router.delete("/sessions/{session}", status_code=204)
-    def delete(session: Owned, caller: Identified) -> None:
-        """Erase the session with its state and approvals."""
-        engine.session(session, user=_user(caller)).delete()
+    def delete(session: str, caller: Identified) -> None:
+        """Erase the session with its state and approvals. After a 503, repeat this until the answer is 204 or 404."""
+        try:
+            found = _SESSION_ID.fullmatch(session) and engine.session(session, user=_user(caller)).delete()
+        except Exception as error:
+            raise _http_error(error, session) from None
+        if not found:
+            raise HTTPException(404, "There is no such session.")
 
     return router
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from worktop.errors import MissingExtra, NotFound, SettingsError
-from worktop.stores.base import ConnectionLost, Copyable, Cursor, Key, SessionInfo, Store
+from worktop.stores.base import ConnectionLost, Copyable, Cursor, Erasing, Key, SessionInfo, Store
 from worktop.stores.index import Index
 from worktop.stores.sqlite.connection import Database
 from worktop.stores.sqlite.store import SQLiteStore
@@ -13,6 +13,7 @@ __all__ = [
     "ConnectionLost",
     "Copyable",
     "Cursor",
+    "Erasing",
     "Index",
     "Key",
     "SessionInfo",

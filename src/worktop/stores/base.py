@@ -7,7 +7,7 @@ that span sessions need more: counters.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from worktop.errors import StoreError, StoreUnavailable
@@ -64,7 +64,10 @@ class Store(Protocol):
         """Sessions last appended to before a time, the latest first. None matches every tenant or user."""
 
     def delete(self, key: Key, length: int | None = None) -> bool:
-        """Remove a session and its prefix hashes; given a `length`, only if it has so many records. True if it did."""
+        """Remove a session and its prefix hashes; given a `length`, only if it has so many records. True if it did.
+
+        Without a `length`, its text also leaves journals and free space, as far as the backend allows.
+        """
 
     def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         """Add to a named group of counters, atomically, and return all of them. With no `amounts`, only read.
@@ -73,6 +76,19 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class Erasing(Store, Protocol):
+    """What a store may add for expiry and for erasing a user. Each method is used if the store has it."""
+
+    def delete_many(self, sessions: Sequence[SessionInfo]) -> list[Key]:
+        """`delete` each, given its length, in few round trips. Returns the keys of those that it removed."""
+
+    def drop_counters(self, chosen: Callable[[str], bool]) -> int:
+        """Remove the groups of counters whose names are `chosen`, expired or not. Returns how many."""
+
+    def scrub(self) -> None:
+        """Clear what was deleted out of journals and free space. Raises `StoreUnavailable` if that must wait."""
 
 
 class StoredSession(NamedTuple):

@@ -77,6 +77,8 @@ class IndexContract:
             index.put_vectors(owner, "e", {"d": vector(1)})
         index.drop_vectors("ann")
         assert [index.vectors(owner, "e", ["d"]) for owner in ("ann", "bob")] == [{}, {"d": vector(1)}]
+        index.drop_vectors("ann", "bob")
+        assert index.vectors("bob", "e", ["d"]) == {}
 
     def test_memories_change_only_from_what_is_stored(self, index: Index) -> None:
         assert index.swap_memories("ann", "user", None, b"1")

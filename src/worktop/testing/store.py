@@ -86,6 +86,25 @@ class StoreContract:
         extend(store, KEY, b"1", b"2")
         assert [store.delete(KEY, 1), store.delete(KEY, 2), store.delete(KEY, 2)] == [False, True, False]
 
+    def test_many_sessions_are_deleted_unless_they_have_grown(self, store: Store) -> None:
+        if not hasattr(store, "delete_many"):
+            pytest.skip("the store has no delete_many(), so expiry deletes one session at a time")
+        keys = [Key("", "", "1"), Key("t", "用户", '"s"'), Key("t", "ann", "s")]
+        for key in (*keys, KEY):
+            extend(store, key, b"1")
+        idle = store.sessions(None, None)
+        extend(store, KEY, b"2")
+        assert [sorted(store.delete_many(some)) for some in (idle, idle, [])] == [sorted(keys), [], []]
+        assert [info.key for info in store.sessions(None, None)] == [KEY]
+
+    def test_chosen_counters_are_dropped(self, store: Store) -> None:
+        if not hasattr(store, "drop_counters"):
+            pytest.skip("the store has no drop_counters(), so a user cannot be erased whole")
+        for name in "a:* ann", "a:* bob":
+            store.increment(name, {"calls": 1, "tokens": 2}, 60)
+        assert [store.drop_counters(lambda name: name == "a:* ann") for _ in range(2)] == [1, 0]
+        assert [len(store.increment(name, {}, 60)) for name in ("a:* ann", "a:* bob")] == [0, 2]
+
     def test_names_are_only_text(self, store: Store) -> None:
         names = ["a", "A", "a:b", "a}:{b", "*", "[a]", "%61", "a ", "'\"\\", "用户"]
         keys = {Key(*parts) for name in names for parts in ((name, "", "s"), ("", name, "s"), ("", "", name))}

@@ -11,7 +11,7 @@ from worktop.agent.models import Model, Reply, as_model
 from worktop.agent.run import Run
 from worktop.agent.run_view import RunView
 from worktop.agent.tools import logger
-from worktop.errors import InvalidInput, SettingsError, StoreError
+from worktop.errors import InvalidInput, SessionBusy, SettingsError, StoreError
 from worktop.text import clip, fenced
 
 LONG_REQUEST = 600  # bytes: about 100 English words, or 200 Chinese characters
@@ -98,7 +98,7 @@ def fallback(*models: str | Model) -> Middleware:
         for other in others:
             try:
                 return await proceed(call)
-            except InvalidInput, SettingsError, StoreError:  # no model is to blame
+            except InvalidInput, SessionBusy, SettingsError, StoreError:  # no model is to blame
                 raise
             except Exception as error:
                 logger.warning("%s failed, so %s is tried: %r", call.model, other, error)

@@ -19,6 +19,7 @@ from worktop.agent.run import Run
 from worktop.agent.run_view import RunView
 from worktop.agent.signatures import tool
 from worktop.agent.tools import Allow, Tool, ToolCall, ToolError, ToolResult, names_of, no_such_tool, permits, problems
+from worktop.log.keys import key_for
 
 Tools = Collection[Tool | str]
 
@@ -148,7 +149,8 @@ def _wind_up(inner: Run, outer: Run) -> None:
     """Deleting a session erases the memories made in it, so those that were meant to last pass to the caller's."""
     # With the history, since a later fact of another scope hides one of the same attribute.
     made = [fact for fact in inner.memory.list(history=True) if fact.session == inner.session]
-    inner.engine.session(inner.session, user=inner.user).delete()
+    log = inner.engine.logs.open(key_for(None, inner.user, inner.session))
+    inner.engine.logs.delete(log.key, log.cursor.length)  # no scrub: the caller's session holds the task anyway
     for fact in made:
         # A model's memory quotes the task, which is not the user's own words. Only a workflow may keep that.
         by_model = fact.source in ("extraction", "tool")
@@ -174,4 +176,4 @@ async def _open_workflow(run: Run) -> None:
 
 async def _close_workflow(run: Run) -> None:
     if run.workflow == _own_workflow(run):
-        await bridge.blocking(run.memory.erase, "workflow")
+        await bridge.blocking(run.memory.erase, "workflow", scrub=False)

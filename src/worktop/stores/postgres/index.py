@@ -160,11 +160,11 @@ class PostgresIndex:
                 db.execute(_NEXT_REVISION)
             db.cursor().executemany("INSERT INTO worktop_vectors VALUES (%s, %s, %s, %b) ON CONFLICT DO NOTHING", rows)
 
-    def drop_vectors(self, owner: str) -> None:
+    def drop_vectors(self, *owners: str) -> None:
         with self._database.transaction() as db:
-            if owner == KNOWLEDGE:
+            if KNOWLEDGE in owners:
                 db.execute(_NEXT_REVISION)
-            db.execute("DELETE FROM worktop_vectors WHERE owner = %s", (owner,))
+            db.execute("DELETE FROM worktop_vectors WHERE owner = ANY(%s::text[])", (list(owners),))
 
     def memories(self, owner: str, name: str) -> bytes | None:
         rows = self._query("SELECT body FROM worktop_shelves WHERE owner = %s AND name = %s", (owner, name))

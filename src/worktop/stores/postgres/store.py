@@ -6,7 +6,7 @@ In the schema, a seal is a `Cursor.checksum`, an alias is a prefix hash, and a t
 import json
 import math
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
 from worktop.stores.parts import joined, split
@@ -151,6 +151,16 @@ class PostgresStore:
     def delete(self, key: Key, length: int | None = None) -> bool:
         sql = f"DELETE FROM worktop_sessions WHERE {_NAMED} AND length = coalesce(%s, length) RETURNING 1"
         return bool(self._query(sql, (*key, length)))
+
+    def delete_many(self, sessions: Sequence[SessionInfo]) -> list[Key]:
+        columns = [list(column) for column in zip(*((*info.key, info.records) for info in sessions), strict=True)]
+        sql = """DELETE FROM worktop_sessions WHERE (tenant, "user", name, length) IN (
+            SELECT * FROM unnest(%s::text[], %s::text[], %s::text[], %s::integer[])) RETURNING tenant, "user", name"""
+        return [Key(*row) for row in self._query(sql, columns)] if sessions else []
+
+    def drop_counters(self, chosen: Callable[[str], bool]) -> int:
+        names = [name for (name,) in self._query("SELECT name FROM worktop_tallies") if chosen(name)]
+        return len(self._query("DELETE FROM worktop_tallies WHERE name = ANY(%s::text[]) RETURNING 1", (names,)))
 
     def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         if not amounts:

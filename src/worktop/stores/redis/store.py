@@ -14,7 +14,7 @@ A session's length is thus held in two keys. If Redis evicts one of them, they d
 import math
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 from urllib.parse import quote, unquote
@@ -155,6 +155,18 @@ class RedisStore:
     def delete(self, key: Key, length: int | None = None) -> bool:
         return bool(self._run(_DELETE, key, "" if length is None else length))
 
+    def delete_many(self, sessions: Sequence[SessionInfo]) -> list[Key]:
+        with self._server.client() as client, client.pipeline(transaction=False) as batch:
+            for key, length, _ in sessions:
+                keys = self._keys(key)
+                batch.execute_command("EVAL", _DELETE, len(keys), *keys, key.session, length)
+            return [info.key for info, deleted in zip(sessions, batch.execute(), strict=True) if deleted]
+
+    def drop_counters(self, chosen: Callable[[str], bool]) -> int:
+        keys = [key for key in self._server.keys("tally:*") if chosen(key.split(":", 2)[2])]
+        with self._server.client() as client:
+            return sum(client.delete(key) for key in keys)
+
     def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         key = f"{self._server.prefix}:tally:{name}"
         flat = self._server.run(_INCREMENT, [key], math.ceil(seconds * 1000), *chain(*amounts.items()))
@@ -184,11 +196,14 @@ class RedisStore:
     def _owner(self, tenant: str, user: str) -> str:
         return f"{self._server.prefix}:{{{quote(tenant, safe='')}:{quote(user, safe='')}}}"
 
-    def _run(self, script: str, key: Key, *arguments: str | bytes | float) -> Any:
+    def _keys(self, key: Key) -> list[str]:
         owner, name = self._owner(key.tenant, key.user), key.session
         keys = [f"{owner}:sessions", f"{owner}:records:{name}", f"{owner}:aliases", f"{owner}:aliases:{name}"]
-        keys += [f"{owner}:parts", f"{owner}:parts:{name}"]
-        if (reply := self._server.run(script, keys, name, *arguments)) == -1:
+        return [*keys, f"{owner}:parts", f"{owner}:parts:{name}"]
+
+    def _run(self, script: str, key: Key, *arguments: str | bytes | float) -> Any:
+        name = key.session
+        if (reply := self._server.run(script, self._keys(key), name, *arguments)) == -1:
             raise StoreError(
                 f"Part of session {name!r} is missing from {self._server.address}, most likely evicted. Set Redis's "
                 "maxmemory-policy to noeviction, and delete the session to start it again."

@@ -130,10 +130,10 @@ class SQLiteIndex:
             if owner == KNOWLEDGE:
                 db.execute(_NEXT_REVISION)
 
-    def drop_vectors(self, owner: str) -> None:
+    def drop_vectors(self, *owners: str) -> None:
         with self._database.transaction(write=True) as db:
-            db.execute("DELETE FROM vectors WHERE owner = ?", (owner,))
-            if owner == KNOWLEDGE:
+            db.execute(f"DELETE FROM vectors WHERE owner {_LISTED}", (json.dumps(owners),))
+            if KNOWLEDGE in owners:
                 db.execute(_NEXT_REVISION)
 
     def memories(self, owner: str, name: str) -> bytes | None:

@@ -5,7 +5,7 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from worktop.stores.base import Cursor, Key, SessionInfo, StoredCounters, StoredSession
 from worktop.stores.parts import joined, split
@@ -39,6 +39,8 @@ MIGRATIONS = [
         END""",
     ],
 ]
+
+PAGE = 1_000  # sessions listed at a time, since calls wait meanwhile
 
 
 class SQLiteStore:
@@ -89,14 +91,17 @@ class SQLiteStore:
         return row[0] if row else None
 
     def sessions(self, tenant: str | None, user: str | None, before: float = math.inf) -> list[SessionInfo]:
-        with self.database.transaction() as db:
-            rows = db.execute(
-                """SELECT tenant, user, name, length, updated FROM sessions
-                   WHERE (:tenant IS NULL OR tenant = :tenant) AND (:user IS NULL OR user = :user) AND updated < :before
-                   ORDER BY updated DESC""",
-                {"tenant": tenant, "user": user, "before": before},
-            )
-            return [SessionInfo(Key(*row[:3]), *row[3:]) for row in rows]
+        wanted = {test: value for test, value in (("tenant = ?", tenant), ("user = ?", user)) if value is not None}
+        sql = f"""SELECT id, tenant, user, name, length, updated FROM sessions
+            WHERE {" AND ".join([*wanted, "updated < ?", "id > ?"])} ORDER BY id LIMIT {PAGE}"""
+        found, last = list[SessionInfo](), 0
+        while True:
+            with self.database.transaction() as db:
+                rows = db.execute(sql, (*wanted.values(), before, last)).fetchall()
+            found += (SessionInfo(Key(*row[1:4]), *row[4:]) for row in rows)
+            if len(rows) < PAGE:
+                return sorted(found, key=lambda info: -info.updated)
+            last = rows[-1][0]
 
     def delete(self, key: Key, length: int | None = None) -> bool:
         with self.database.transaction(write=True) as db:
@@ -104,8 +109,31 @@ class SQLiteStore:
                 "DELETE FROM sessions WHERE tenant = ? AND user = ? AND name = ? AND length = coalesce(?, length)",
                 (*key, length),
             ).rowcount
-        self.database.scrub()
+        if length is None:
+            self.scrub()
         return found > 0
+
+    def delete_many(self, sessions: Sequence[SessionInfo]) -> list[Key]:
+        with self.database.transaction(write=True) as db:
+            rows = db.execute(
+                """DELETE FROM sessions WHERE id IN (
+                    SELECT s.id FROM json_each(?) CROSS JOIN sessions s
+                    WHERE (tenant, user, name, length) = (value ->> 0, value ->> 1, value ->> 2, value ->> 3)
+                ) RETURNING tenant, user, name""",
+                (json.dumps([(*info.key, info.records) for info in sessions]),),
+            )
+            return [Key(*row) for row in rows]
+
+    def drop_counters(self, chosen: Callable[[str], bool]) -> int:
+        with self.database.transaction() as db:
+            rows = db.execute("SELECT DISTINCT name FROM tallies").fetchall()
+        rows = [row for row in rows if chosen(*row)]
+        with self.database.transaction(write=True) as db:
+            db.executemany("DELETE FROM tallies WHERE name = ?", rows)
+        return len(rows)
+
+    def scrub(self) -> None:
+        self.database.scrub()
 
     def increment(self, name: str, amounts: Mapping[str, int], seconds: float) -> dict[str, int]:
         with self.database.transaction(write=bool(amounts)) as db:
