@@ -25,9 +25,10 @@ _LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t→]")
 _DEFINITION = re.compile(
     r"\s*(?:(?:export|pub|async|public|private|static) )*(?:def|class|func|fn|function|interface) "
 )
-COLUMNS = re.compile(r"(?m)(?<=\d rows)([\w ]{0,60}\)): (.*\|.*)$")
+COLUMNS = re.compile(r"(?m)(?<=\d rows)([\w ]{0,60}\)): ([^\n|]{0,200}+\|.*)$")
 """In a table's header: the end of its shape, and its columns."""
 _KEY = re.compile(r"\b[A-Za-z_][\w.]*+: ")
+_DEEPEST = 8  # levels of nesting
 _LONGEST_LINE = 5_000  # characters: a longer one is split without regard to code spans
 
 
@@ -65,7 +66,7 @@ def blocks(code: str) -> list[Part]:
     scopes: list[tuple[int, int]] = []  # indent and place
     start = 0
     while start < len(lines):
-        scopes = [scope for scope in scopes if scope[0] < _indent(bare[start])]
+        scopes = [scope for scope in scopes if scope[0] < _indent(bare[start])][:_DEEPEST]
         parent = scopes[-1][1] if scopes else None
         if not _DEFINITION.match(bare[start]):
             stop = _end_of_block(bare, start)
@@ -115,9 +116,9 @@ def sentences(text: str) -> list[Part]:
             continue
         indent = len(line) - len(line.lstrip())
         if block[1]:
-            parts.append(Part(line, len(parts) - 1 if parts else None, code=True))
+            parts.append(Part(line, items[-1][1] if items else lead, code=True))
         elif _LIST_ITEM.match(line) or (indent and items):
-            items = [item for item in items if item[0] < indent]
+            items = [item for item in items if item[0] < indent][:_DEEPEST]
             parts.append(Part(line, items[-1][1] if items else lead, listed=True))
             items.append((indent, len(parts) - 1))
             if line.startswith("|") and not (lead is not None and parts[lead].text.startswith("|")):
@@ -232,7 +233,7 @@ def _nested(rows: Sequence[Row]) -> Iterator[Row]:
             if (cells := _cells(line)) and cells == columns:
                 depth += 0.25  # a row of a table in text, under the first line that had its shape
             columns = cells
-            above = [one for one in above if one[0] < depth]
+            above = [one for one in above if one[0] < depth][:_DEEPEST]
             first = count
             for segment in [line] if tabular or len(line) <= tuning.RECORD or COLUMNS.search(line) else segments(line):
                 yield Row(segment.rstrip(), first if count > first else above[-1][1] if above else owner, tabular)
