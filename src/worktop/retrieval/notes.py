@@ -13,12 +13,13 @@ from worktop.log.log import Log
 from worktop.log.memories import note_text
 from worktop.retrieval.index import IndexQuery, IndexResults
 from worktop.retrieval.recall import RecallSearch
-from worktop.retrieval.recall_note import is_partial, recall_note, recall_query
+from worktop.retrieval.recall_note import RecallQuery, is_partial, recall_note, recall_query
 from worktop.text import clip, fenced, well_formed
 
 if TYPE_CHECKING:
     from worktop.knowledge import Hit
     from worktop.memory import Fact
+    from worktop.retrieval.recall_index import Recalled
 
 EVIDENCE_HEADING = (
     "[Passages that may help. Cite those you use by number, like [{}]. If they differ, prefer the newest.]"
@@ -46,6 +47,8 @@ class NoteSelector:
         )
         from_user = has_index or self._asked.documents or self._asked.memories
         self.index = inputs.gathered[self._asked] if from_user else IndexResults()
+        if self._spoke and inputs.settings.shares.recall and inputs.history_tokens > inputs.room:
+            self._recalled()  # it is sure to be needed, and asking now saves planning twice
 
     def prefix(self, withdrawn: bool) -> list[ContextItem]:
         """What stands ahead of the history: the application's rules and, if so set, the evidence."""
@@ -69,8 +72,7 @@ class NoteSelector:
             notes += self._evidence_note(items, limit - size(notes), len(inputs.entries) - 1)
         recalls = self._spoke or (rewritten and self._lost_recall(items))
         if recalls and inputs.settings.shares.recall and is_partial(items):
-            query = recall_query(inputs, self._query)
-            found = inputs.gathered[RecallSearch(inputs.entries[: self._request], query.text, self._version)]
+            query, found = self._recalled()
             notes += recall_note(inputs, found, items, limit - size(notes), query, self._has_embedder)
         return notes
 
@@ -81,6 +83,11 @@ class NoteSelector:
             for plan in (self._previous.items, items)
         )
         return before and not after
+
+    def _recalled(self) -> tuple[RecallQuery, Sequence[Recalled]]:
+        inputs = self._inputs
+        query = recall_query(inputs, self._query)
+        return query, inputs.gathered[RecallSearch(inputs.entries[: self._request], query.text, self._version)]
 
     def _searched(self) -> IndexResults:
         """In a tool loop the index is searched only when the window is rewritten."""

@@ -3,13 +3,14 @@
 from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 from worktop.context.compaction import tuning
 from worktop.context.compaction.calls import Action, action_of
 from worktop.context.compaction.parts import LONGEST, Part, sentences, whole
 from worktop.context.compaction.results import ID_FIELD, Output
-from worktop.context.history import Answer, Entry, exchanges, pair
+from worktop.context.history import Answer, Entry, exchange_at, exchanges_before, pair
 from worktop.context.inputs import PlanInput
 from worktop.context.results.overrides import shaped
 from worktop.context.results.unwrap import unwrapped
@@ -128,12 +129,17 @@ def is_in_reach(event: Event) -> bool:
     return event.age < tuning.HORIZON or event.at < tuning.OPENING_MESSAGES
 
 
-def events_of(inputs: PlanInput, cleared: Set[tuple[int, int]]) -> list[Event]:
-    """`cleared` holds the results, as (place, index), that a tool's rule has retired."""
+def events_of(inputs: PlanInput, cleared: Set[tuple[int, int]], older: Set[int] | None = None) -> list[Event]:
+    """`cleared` holds the results, as (place, index), that a tool's rule has retired.
+
+    With `older`, only the messages at those places are read from beyond the horizon.
+    """
     entries, events = inputs.entries, list[Event]()
-    spans = list(exchanges(entries, 0, len(entries)))
-    for done, span in enumerate(spans, 1):
-        for event in events_in(inputs, span, len(spans) - done, cleared):
+    spans = list(islice(exchanges_before(entries, len(entries)), None if older is None else tuning.HORIZON))
+    beyond = {exchange_at(entries, at) for at in older or () if at < spans[-1].start}
+    spans += sorted(beyond, key=min, reverse=True)
+    for age, span in reversed(list(enumerate(spans))):
+        for event in events_in(inputs, span, age, cleared):
             last = events[-1] if events else None
             if isinstance(event, Step) and isinstance(last, Step) and _repeats(event, last):
                 event.times += last.times

@@ -4,8 +4,7 @@ First the results that later ones replace give way, then old results, and then o
 stands. What must stay keeps its place among them, so the window reads in the order that things happened.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence, Set
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -55,9 +54,8 @@ class Layout:
     def _free(self) -> int:
         return self._room - sum(self._held.values())
 
-    @cached_property
-    def _events(self) -> list[Event]:
-        events = events_of(self._inputs, self._cleared.keys())
+    def _events(self, older: Set[int] | None = None) -> list[Event]:
+        events = events_of(self._inputs, self._cleared.keys(), older)
         link(events)
         return events
 
@@ -119,11 +117,12 @@ class Layout:
         spoken = (entry for entry in inputs.entries if not entry.view.results)
         if sum(map(inputs.tokens, spoken)) > target:
             return []
-        old = [event for event in self._events if event.at < cut and event.at not in held]
+        events = self._events()
+        old = [event for event in events if event.at < cut and event.at not in held]
         cleared = outdated_results(inputs, old)
         items = self._messages(0, cleared)
         if (excess := size(items) - target) > 0:
-            more = old_results(inputs, self._events, old, excess)
+            more = old_results(inputs, events, old, excess)
             items = self._messages(0, cleared | more) if more else []
         return items if size(items) <= target else []
 
@@ -194,5 +193,7 @@ class Layout:
         inputs, shown = self._inputs, [*kept, *messages]
         told = compacted(inputs, gaps, shown, limit) if inputs.has_compactor else None
         if told is None:
-            told = timeline(inputs, self._events, gaps, shown, limit, most) if gaps else []
+            # An addition has to know only what is recent, and what the cached items show.
+            older = {at for item in kept if not item.refs for at in item.quotes} if kept else None
+            told = timeline(inputs, self._events(older), gaps, shown, limit, most) if gaps else []
         return [*kept, *sorted([*messages, *told], key=lambda item: item.at)]

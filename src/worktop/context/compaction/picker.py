@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from worktop.context.compaction import tuning
 from worktop.context.compaction.events import LINE, Event, Speech, Step, is_in_reach
 from worktop.context.compaction.parts import without_repeated_columns
-from worktop.context.compaction.turns import Pick, Turn, by_claim
+from worktop.context.compaction.turns import Pick, Turn
 from worktop.context.compaction.worth import Worth
 
 LABEL_TOKENS = 4
@@ -47,16 +47,18 @@ class Picker:
             for pick in turn.context:
                 self._add([pick], limit)
 
-    def add_turns(self, turns: Sequence[Turn], limit: int) -> None:
-        for group in by_claim(turns):
+    def add_turns(self, groups: Sequence[Sequence[Turn]], limit: int) -> None:
+        for group in groups:
             if limit - self.tokens < 10:
                 return
+            if all(turn.request in self._opened for turn in group):
+                continue
             context = [pick for turn in group for pick in turn.context]
             if not self._add([*context, *(pick for turn in group for pick in _all(turn.request))], limit):
                 # Someone who pastes something long says what they want just before or after it.
-                pastes = [turn.request for turn in group]
-                if any(len(paste.parts) > 4 and paste.age < tuning.ACCOUNT_AGE for paste in pastes):
-                    self._add([*context, *((one, at) for one in pastes for at in (0, len(one.parts) - 1))], limit)
+                requests = [turn.request for turn in group]
+                if any(map(_is_recent_paste, requests)):
+                    self._add([*context, *((one, at) for one in requests for at in (0, len(one.parts) - 1))], limit)
 
     def add_actions(self, limit: int) -> None:
         for event in reversed(self._leaving):
@@ -119,6 +121,10 @@ class Picker:
         for event, at in picks:
             self._worth.shown(event.parts[at])
         return True
+
+
+def _is_recent_paste(request: Speech) -> bool:
+    return request.age < tuning.ACCOUNT_AGE and len(request.parts) > 4
 
 
 def _all(event: Event) -> list[Pick]:

@@ -9,7 +9,7 @@ from worktop.context.compaction import tuning
 from worktop.context.compaction.events import Event
 from worktop.context.compaction.parts import whole
 from worktop.context.compaction.picker import Picker
-from worktop.context.compaction.turns import turns_of
+from worktop.context.compaction.turns import by_claim, turns_of
 from worktop.context.compaction.working_set import being_edited, standing
 from worktop.context.compaction.worth import Worth
 from worktop.context.compaction.writer import TimelineWriter
@@ -53,12 +53,13 @@ def _choose(
     worth.shown(*(part for event in events if event.at in present for part in event.parts))
     worth.shown(*(whole(item.text) for item in shown if item.text))
     turns = turns_of(events)
+    ranked = by_claim(turns)
     picker = Picker(writer.leaving, turns, worth, inputs.counter.text)
     in_view = {at for item in shown for at in (item.quotes if item.text else [item.at])}
 
     # 1. What the requests in view would mislead without, and the latest of those that leave.
     picker.add_context([turn for turn in turns if turn.request.at in in_view], most)
-    picker.add_turns(turns[-tuning.LATEST_TURNS :], int(most * tuning.LATEST_TURNS_SHARE))
+    picker.add_turns(ranked[: tuning.LATEST_TURNS], int(most * tuning.LATEST_TURNS_SHARE))
     # 2. The working set, and the proposal that the latest request answers.
     proposal = [reply for turn in turns[-2:-1] for reply in turn.replies[-1:]]
     picker.add_whole(proposal, min(picker.tokens + int(most * tuning.PROPOSAL_SHARE), most))
@@ -67,7 +68,7 @@ def _choose(
     # 3. The other turns. None may be left out of an addition for which there is space.
     appends = any(item.text and not item.refs for item in shown)
     share = int((most if appends else limit) * tuning.TURNS_SHARE)
-    picker.add_turns(turns, min(max(share, picker.tokens + share // 3), limit if share < limit else most))
+    picker.add_turns(ranked, min(max(share, picker.tokens + share // 3), limit if share < limit else most))
     limit = min(max(limit, picker.tokens + limit // 3), most)
     # 4. What was done, the new version of what a cached item quotes, and the files that are being edited.
     picker.add_actions(min(picker.tokens + int(limit * tuning.ACTIONS_SHARE), limit))
@@ -75,5 +76,5 @@ def _choose(
     picker.add_whole(being_edited(events), min(picker.tokens + int(limit * tuning.EDITED_SHARE), limit))
     # 5. Whatever is worth most for its size, and more turns if that leaves space.
     picker.add_best(limit)
-    picker.add_turns(turns, limit)
+    picker.add_turns(ranked, limit)
     return picker

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
 from math import sqrt
-from typing import NamedTuple
 
 from worktop.context.compaction import tuning
 from worktop.context.compaction.events import LINE, Event, Speech, Step
@@ -18,24 +19,33 @@ _NUMBERED = re.compile(r"([a-z]+|[^\W\d]) ?(\d{1,2})(?!\d)")
 BARE_ANSWER = 16  # bytes, such as "yes" or "第二个"
 
 
-class Turn(NamedTuple):
+@dataclass
+class Turn:
     request: Speech
-    context: list[Pick]
-    steps: list[Step]
-    replies: list[Event]
+    before: Event | None
+    work: Sequence[Event]
+    """What followed the request, up to the next."""
+    is_open: bool
+
+    @cached_property
+    def context(self) -> list[Pick]:
+        return _question(self.before, self.request) + ([] if self.is_open else _outcome(self.work))
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [event for event in self.work if isinstance(event, Step)]
+
+    @property
+    def replies(self) -> list[Event]:
+        return [event for event in self.work if isinstance(event, Speech)]
 
 
 def turns_of(events: Sequence[Event]) -> list[Turn]:
-    starts = [at for at, event in enumerate(events) if isinstance(event, Speech) and event.speaker == "user"]
-    turns = []
-    for start, stop in zip(starts, [*starts[1:], len(events)], strict=False):
-        request, work = events[start], events[start + 1 : stop]
-        assert isinstance(request, Speech)
-        before = events[start - 1] if start else None
-        context = _question(before, request) + (_outcome(work) if stop < len(events) else [])
-        steps = [event for event in work if isinstance(event, Step)]
-        turns.append(Turn(request, context, steps, [event for event in work if isinstance(event, Speech)]))
-    return turns
+    requests = {at: event for at, event in enumerate(events) if isinstance(event, Speech) and event.speaker == "user"}
+    return [
+        Turn(requests[start], events[start - 1] if start else None, events[start + 1 : stop], stop == len(events))
+        for start, stop in pairwise([*requests, len(events)])
+    ]
 
 
 def _question(reply: Event | None, request: Speech) -> list[Pick]:
@@ -73,18 +83,18 @@ def _outcome(work: Sequence[Event]) -> list[Pick]:
     return actions + ([(last, LINE)] if last else [])
 
 
-def by_claim(turns: Sequence[Turn]) -> Iterator[list[Turn]]:
+def by_claim(turns: Sequence[Turn]) -> list[list[Turn]]:
     """The turns in the order of their claim to a place, each with the later ones that may have revised or settled it.
 
     The latest come first, and then those that say most that no other does: "continue" and "next order" say nothing.
     """
-    said = [words(template(turn.request.entry.view.text[:2000])) for turn in turns]
+    said = [_wording(turn.request) for turn in turns]
     uses = Counter(chain(*said))
 
     def novelty(at: int) -> float:
         size = len(turns[at].request.entry.view.text.encode(errors="replace")) / 4
         age = min(turns[at].request.age, 2 * turns[at].request.at)
-        rare = sum(1 / uses[word] for word in sorted(said[at]))
+        rare = sum(1 / uses[word] for word in said[at])
         return rare / (size + tuning.TURN_OVERHEAD) / sqrt(tuning.ACCOUNT_AGE + age)
 
     latest_about: dict[str, int] = {}
@@ -99,7 +109,11 @@ def by_claim(turns: Sequence[Turn]) -> Iterator[list[Turn]]:
             later.add(at + 1)
         return [turns[one] for one in sorted({at, *later}) if one >= at]
 
-    return map(with_later, order)
+    return list(map(with_later, order))
+
+
+def _wording(request: Speech) -> list[str]:
+    return request.entry.message.derived("wording", lambda: sorted(words(template(request.text[:2000]))))
 
 
 def _raises(turn: Turn) -> set[str]:
