@@ -1,5 +1,6 @@
 """The budget step: a call's window, the tools that it shows, and the room that they leave for the history."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence, Set
@@ -41,6 +42,7 @@ class FitCall(NamedTuple):
     instructions: str | None
     workflow: str | None
     add_tools: Sequence[str] = ()
+    drop_reasoning: bool = False
 
 
 class Budgeted(NamedTuple):
@@ -76,6 +78,8 @@ class Budgeter:
         catalogue = prefix.tools
         settings, fmt, last = self._settings, call.fmt, found.base.config if found.base else None
         model, counter = tokens.model_facts(call.model), self._counter(call.model, fmt)
+        if call.drop_reasoning:  # the provider binds it, whatever the model's name suggests
+            model = dataclasses.replace(model, binds_reasoning=True)
         counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
         calibration = self.calibrations.get(log, last, counted_by)
         allowed = budget(call.request, settings, call.window, model, counter.error, calibration)

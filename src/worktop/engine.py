@@ -127,6 +127,7 @@ class Engine:
         credential: str | None = None,
         workflow: str | None = None,
         add_tools: Sequence[str] = (),
+        drop_reasoning: bool = False,
     ) -> Fitted:
         """The request to send in place of `request`, which holds the whole history and is left as it is.
 
@@ -134,6 +135,7 @@ class Engine:
         the history, and without a session both last for one call. `credential` keeps the callers of a shared
         service apart; only a hash of it is stored. Sessions that name one `workflow` share its memory.
         `add_tools` allows "recall" and "find_tools" to join the request, each once it has something to reach.
+        `drop_reasoning` rewrites the window without the signed reasoning so far, for when the provider has refused it.
         """
         fmt = format_for(request, api)
         model = expect(request.get("model") or "", str, "model")
@@ -155,7 +157,7 @@ class Engine:
             return Fitted(dict(request), fmt.api, partial(Report, model=model, api=fmt.api, remarks=[remark]))
         with tracing.span("fit", model) as span:
             fitted = self._pipeline.fit(
-                FitCall(request, fmt, model, key, window, notes, instructions, workflow, add_tools)
+                FitCall(request, fmt, model, key, window, notes, instructions, workflow, add_tools, drop_reasoning)
             )
             if span:
                 span.fitted(fitted.report)

@@ -116,6 +116,8 @@ class Pipeline:
     def _plan(self, budgeted: Budgeted, log: Log, found: Match) -> _Decision:
         call, inputs = budgeted.call, budgeted.inputs
         previous = previous_plan(log, found, budgeted.config)
+        if call.drop_reasoning:
+            previous = previous._replace(outdated="the provider refused earlier reasoning")
         selection = NoteSelector(inputs, previous, log, self.searches.has_index, self.searches.has_embedder)
         previous = previous._replace(outdated=previous.outdated or selection.index.withdrawn)
         if not selection.index.withdrawn:  # the log stores the ids of memories, and not their text

@@ -127,3 +127,11 @@ def test_a_typed_answer_falls_back_on_the_prompt_but_not_for_other_errors(engine
             agent.run_sync("Pick")
         assert agent.run_sync("Pick").output == 7
     assert "response_format" not in provider.received[-1].body
+
+
+def test_reasoning_that_the_provider_refuses_is_left_out(ask, engine):
+    refusal = Failure(400, "The block is bound to a different conversation.")
+    with Provider(Reply("One", thinking="Hmm."), refusal, "Two") as provider:
+        agent = Agent(NAMES[CLAUDE], base_url=provider.url + "/v1", engine=engine)
+        assert [ask(agent).text, ask(agent).text] == ["One", "Two"]
+    assert ["Hmm." in words(one.body) for one in provider.received] == [False, True, False]

@@ -156,7 +156,7 @@ def test_a_history_may_hold_the_sdks_own_objects(api, engines):
 @pytest.mark.parametrize("session", ["s", None])
 @pytest.mark.parametrize("seed", range(4))
 def test_fitted_messages_may_be_fed_back(api, engines, session, seed):
-    engine, talk, held = engines(reminder="Be brief."), Conversation(api, seed), []
+    engine, talk, held = engines(reminder="Be brief."), Conversation(api, seed, every_kind=seed > 1), []
     field, sent = "input" if api == RESPONSES else "messages", None
     for _ in range(40):
         known = len(history(talk.request())) if sent else 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from support import APIS, Conversation, blocks, check, history, provider_count, words
+from support import APIS, Conversation, blocks, check, history, kinds, provider_count, words
 from support.formats import binds_reasoning
 from worktop import DoesNotFit, Engine, Fitted, InvalidInput, NotFound, count_tokens
 from worktop.retrieval.recall_index import READ_PER_SEARCH
@@ -56,7 +56,7 @@ class Run(NamedTuple):
 def run(request, tmp_path_factory):
     """A conversation served by two workers that share a file and sometimes restart, with the network cut."""
     api, seed, session = request.param
-    talk = Conversation(api, seed, messy=True)
+    talk = Conversation(api, seed, messy=True, every_kind=seed % 4 > 1)
     dice, window = talk.random, talk.random.choice([1_800, 2_500, 4_000, 9_000])
     if dice.random() < 0.3:
         talk.tools += ("recall",)
@@ -105,6 +105,14 @@ def test_it_is_valid(run):
         assert call.given == call.untouched
         around = call.given.keys() - {"messages", "input", "system"}
         assert {key: call.fitted.request[key] for key in around} == {key: call.given[key] for key in around}
+
+
+def test_settings_last_and_programs_read_their_results_as_given(run):
+    for call in run.calls:
+        given, sent = history(call.given), history(call.fitted.request)
+        assert kinds.effort(sent) == kinds.effort(given)
+        if any(one.get("caller") for one in kinds.everything(given[-2:])):
+            assert blocks(given[-1:])[0][1] in [block for _, block in blocks(sent)]
 
 
 def test_nothing_is_lost(run):
@@ -193,7 +201,7 @@ def other_settings(engine):
 def test_it_explains_itself(run):
     for call in run.calls:
         report, counted = call.fitted.report, count_tokens(call.fitted.request, api=run.api)
-        assert counted <= report.tokens <= counted * (1.25 if "mistral" in report.model else 1)  # joined messages
+        assert counted <= report.tokens <= counted * (1.25 if joined(report) else 1)
         assert report.cached_tokens <= report.tokens and report.cost_units > 0
         given = [message for message in history(call.given) if message.get("role") != "system"]
         assert (report.kept < len(given)) == any(change.action == "moved out" for change in report.changes)
@@ -203,7 +211,8 @@ def test_it_explains_itself(run):
 
 
 def joined(report):
-    return "mistral" in report.model
+    """Its template needs roles to alternate, or notes to join a result so that its reasoning still shows."""
+    return "mistral" in report.model or "deepseek" in report.model
 
 
 def test_it_needs_no_model_and_no_network(run):
@@ -212,7 +221,7 @@ def test_it_needs_no_model_and_no_network(run):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_pins_retractions_and_tight_windows_keep_it_valid(api, seed, engines):
-    talk, sent, withdrawn = Conversation(api, seed, messy=True), None, set()
+    talk, sent, withdrawn = Conversation(api, seed, messy=True, every_kind=seed % 4 > 1), None, set()
     engine, dice = engines(**OPTIONS[seed % len(OPTIONS)]), talk.random
     for _ in range(CALLS):
         talk.advance(sent, edits=True)

@@ -19,7 +19,7 @@ from frameworks import (
     get_parcel,
 )
 
-from support import CHAT, CLAUDE, RESPONSES, Provider, Reply, ToolCall, blocks, history, words
+from support import CHAT, CLAUDE, RESPONSES, Failure, Provider, Reply, ToolCall, blocks, history, words
 from worktop import Engine, MissingExtra, count_tokens
 
 TASK = "请逐个查询我的包裹。我的订单号是 YS20270109-58316，收货地址不要改。"
@@ -97,6 +97,17 @@ def test_an_image_and_signed_replies_go_on_from_turn_to_turn(framework, api, eng
     assert [report.rewrite for report in engine.reports] == [None] * 3
     assert PIXEL in words(engine.session("s1", user="u1").messages())
     assert engine.reports[-1].tokens < 1_500  # counted as an image
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_reasoning_that_the_provider_refuses_is_left_out(mode, engine, provider):
+    """Pydantic AI has a recovery of its own, and OpenAI discards such reasoning without an error."""
+    refusal = Failure(400, "The block is bound to a different conversation.")
+    provider.script.extend([*lookups(CLAUDE, 1), refusal, *lookups(CLAUDE, 1), "都查完了。"])
+
+    assert LangChain(engine, provider, CLAUDE).say(TASK, mode) == "都查完了。"
+
+    assert [len(reasoning_in(body)) for body in sent(provider)] == [0, 1, 0, 1]
 
 
 @every_pair

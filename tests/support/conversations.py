@@ -4,6 +4,7 @@ import copy
 import json
 import random
 
+from support import kinds
 from support.formats import CHAT, CLAUDE, RESPONSES
 from support.replies import Reply, ToolCall, messages_of
 from worktop.retrieval.tools import FIND_TOOLS, RECALL
@@ -24,9 +25,21 @@ class Conversation:
     """A client's own history. `user`, `reply` and `step` add to it, and `advance` adds whatever the seed decides.
 
     With `messy`, `advance` also does what clients should not: orphans, unanswered calls, reused ids, blank text.
+    With `every_kind`, it also uses async tools, the provider's own tools, programs, and settings in mid-history.
     """
 
-    def __init__(self, api=CHAT, seed=0, model=None, *, system="You are a support agent.", tools=TOOLS, messy=False):
+    def __init__(
+        self,
+        api=CHAT,
+        seed=0,
+        model=None,
+        *,
+        system="You are a support agent.",
+        tools=TOOLS,
+        messy=False,
+        every_kind=False,
+    ):
+        self.every_kind = every_kind and api != CHAT
         self.api, self.system, self.tools, self.messy = api, system, tools, messy
         self.model = model or MODELS[api][seed % len(MODELS[api])]
         self.random = random.Random(f"{api} {seed}")
@@ -62,10 +75,12 @@ class Conversation:
         self.messages.append({"role": "user", "content": [self._text(text), *parts] if parts else text})
         return self
 
-    def reply(self, text="", calls=(), thinking="", to=None):
+    def reply(self, text="", calls=(), thinking="", to=None, blocks=()):
         """`to` is the request that was really sent, which any thinking is signed against."""
         self._serial += 1
-        self.messages += messages_of(Reply(text, calls, thinking), to or self.request(), self.api, self._serial)
+        self.messages += messages_of(
+            Reply(text, calls, thinking, blocks=list(blocks)), to or self.request(), self.api, self._serial
+        )
         return self
 
     def results(self, *answers):
@@ -116,6 +131,8 @@ class Conversation:
             return False
         thinks = "deepseek" in self.model or (self.api != CHAT and self._chance(0.7))
         thinking = self.prose(12) if thinks else ""
+        if self.every_kind and kinds.advance(self, thinking, sent):
+            return True
         if self._chance(0.4):
             self.reply(self.prose(self.random.choice([5, 30, 120])), thinking=thinking, to=sent)
             if self.messy and self._chance(0.1):
@@ -154,7 +171,7 @@ class Conversation:
         if self.api == RESPONSES and self._chance(0.5):  # a reply that ran out of tokens while thinking
             self.user(self.prose(4)).reply(thinking=self.prose(5), to=sent)
         else:
-            self.results(("orphan001", self._result()))
+            self.results(("orphan001", self.result()))
 
     def _use_tools(self, thinking, sent):
         width = self.random.choice([1, 1, 1, 2, 5])
@@ -163,17 +180,17 @@ class Conversation:
             ids = [f"{self.random.choice(['call_00', 'fn.get:'])}{at:02}" for at in range(width)]
         calls = [ToolCall(self.random.choice(self.tools), {"query": self.prose(3)}, id) for id in ids]
         self.reply(self.prose(8) if self._chance(0.3) else "", calls, thinking, sent)
-        answers = [(id, self._result()) for id in self.random.sample(ids, width)]
+        answers = [(id, self.result()) for id in self.random.sample(ids, width)]
         interrupted = self.messy and self._chance(0.1)
         if interrupted:
             answers.pop()
         if self.messy and self._chance(0.1):
-            answers.append((self.random.choice([ids[0], "orphan002"]), self._result()))
+            answers.append((self.random.choice([ids[0], "orphan002"]), self.result()))
         self.results(*answers)
         if interrupted and self._chance(0.7):
             self._ask()
 
-    def _result(self):
+    def result(self):
         kind = self.random.choices(["rows", "log", "prose", "same", "parts", "odd"], [4, 2, 3, 1, 1, self.messy])[0]
         size = 300 if self._chance(0.06) else self.random.choice([1, 3, 10])
         if kind == "rows":

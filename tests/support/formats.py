@@ -52,7 +52,7 @@ def seal(request, before):
     """The signature of reasoning that follows the messages `before`: one half for them, one for the last reasoning."""
     read, previous = [], ""
     if "messages" in request:
-        before = [{"role": message["role"], "content": message["content"]} for message in before]
+        before = [{"role": message["role"], "content": message.get("content")} for message in before]
     for role, block in blocks(before):
         if isinstance(block, dict) and block.get("type") in (*THINKING, "reasoning"):
             previous = block.get("signature") or block.get("data") or block.get("encrypted_content") or ""

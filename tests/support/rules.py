@@ -17,6 +17,8 @@ from support.formats import (
     seal,
 )
 
+CALLS = ("function_call", "custom_tool_call", "shell_call", "local_shell_call", "apply_patch_call")
+
 
 class Refused(Exception):
     """A 400, with the message and code that the provider would give."""
@@ -108,21 +110,31 @@ def _responses(request, items):
     held = request.get("previous_response_id") or request.get("conversation")
     ids = [item["id"] for item in items if item.get("id")]
     need(len(ids) == len(set(ids)), "Duplicate item found")
-    called, waiting, reasoning = set(), set(), []
+    called, waiting, optional, reasoning = set(), set(), set(), []
     for at, item in enumerate(items):
         kind = item.get("type", "message")
-        if kind in ("function_call", "custom_tool_call"):
+        _fields(item, kind, at)
+        if kind in CALLS:
             need(item["call_id"] not in called, f"input[{at}]: duplicate call_id {item['call_id']}")
             called.add(item["call_id"])
             waiting.add(item["call_id"])
-        elif kind in ("function_call_output", "custom_tool_call_output"):
-            need(held or item["call_id"] in waiting, f"No tool call found for output {item['call_id']}")
-            waiting.discard(item["call_id"])
+            optional |= {item["call_id"]} if item.get("async") else set()
+            program = (item.get("caller") or {}).get("caller_id")
+            need(held or not program or program in called, f"input[{at}]: its program is missing")
+        elif kind in ("program", "computer_call"):
+            called.add(item["call_id"])
+        elif kind in ("program_output", "computer_call_output"):
+            need(held or item["call_id"] in called, f"No call found for output {item['call_id']}")
+        elif kind.removesuffix("_output") in CALLS and (item.get("call_id") or kind != "function_call_output"):
+            id = item.get("call_id") or item["id"]
+            need(held or id in waiting, f"No tool call found for output {id}")
+            waiting.discard(id)
         elif kind == "reasoning":
             following = items[at + 1] if at + 1 < len(items) else {}
             need(following.get("id"), f"input[{at}]: reasoning was provided without its required following item")
             need(item.get("encrypted_content") or request.get("store") is not False, f"Item {item['id']} not found")
-            _signed(request, items[:at], item.get("encrypted_content"), item["id"], first=not reasoning)
+            if following.get("type") not in ("program", "computer_call"):  # these need theirs, even if it is void
+                _signed(request, items[:at], item.get("encrypted_content"), item["id"], first=not reasoning)
             reasoning.append(item["id"])
         elif kind == "message" and isinstance(item["content"], list):
             wrong = "input_text" if item["role"] == "assistant" else "output_text"
@@ -130,7 +142,25 @@ def _responses(request, items):
         if owner := re.search(r"_after_(rs_\w+)", item.get("id") or ""):  # as `replies` writes the ids
             need(owner[1] in reasoning, f"input[{at}] was provided without its required reasoning item")
         need(kind != "compaction_trigger" or at == len(items) - 1, "compaction_trigger must come last")
-    need(not waiting, f"No tool output found for function call {sorted(waiting)}")
+    need(waiting <= optional, f"No tool output found for function call {sorted(waiting - optional)}")
+
+
+def _fields(item, kind, at):
+    """What the SDK's types require of the items that are edited."""
+    match kind:
+        case "web_search_call":
+            valid = item.get("id")
+        case "shell_call":
+            valid = isinstance(item["action"].get("commands"), list)
+        case "shell_call_output":
+            valid = all(chunk.keys() == {"stdout", "stderr", "outcome"} for chunk in item["output"])
+        case "apply_patch_call":
+            valid = item["operation"].keys() >= {"type", "path"}
+        case "apply_patch_call_output":
+            valid = item["status"] in ("completed", "failed") and isinstance(item.get("output", ""), str)
+        case _:
+            valid = True
+    need(valid, f"input[{at}]: a required field of {kind} is missing or malformed")
 
 
 def _signed(request, before, signature, text, first):
@@ -141,7 +171,7 @@ def _signed(request, before, signature, text, first):
     need(own == digest(text), "Invalid signature: the reasoning was altered")
     if binds_reasoning(request["model"]):
         now_prefix, now_previous = seal(request, before).split(".")
-        need(prefix == now_prefix, "Invalid signature: the reasoning is bound to a different conversation")
+        need(prefix == now_prefix, "Invalid `signature` in `thinking` block. It is bound to a different conversation")
         need(first or previous == now_previous, "Invalid signature: earlier reasoning was removed or restored")
 
 
@@ -149,9 +179,9 @@ def _anthropic(request, messages):
     need("max_tokens" in request, "max_tokens: Field required")
     for at, message in enumerate(messages):
         need(message["role"] in ("user", "assistant", "system"), f"messages.{at}.role: unexpected role")
-        need(message["content"] or message["role"] == "system", f"messages.{at}: content must not be empty")
+        need(message.get("content") or message["role"] == "system", f"messages.{at}: content must not be empty")
     turns = [
-        (role, [block for message in run for block in parts(message["content"])])
+        (role, [block for message in run for block in parts(message.get("content"))])
         for role, run in groupby(messages, key=lambda message: message["role"])
     ]
     roles = [role for role, _ in turns]
@@ -159,12 +189,20 @@ def _anthropic(request, messages):
         paused = any(block["type"] in ("server_tool_use", "compaction") for block in turns[-1][1])
         need(roles[-1] != "assistant" or paused, "This model does not support assistant message prefill")
     ids, waiting, thought, server_calls = set(), [], False, set()
+    running, pending = set(), set()
     for at, (role, content) in enumerate(turns):
         if role == "system":
             need(at and roles[at - 1] == "user", "a system message must follow a user turn")
             need(roles[at + 1 : at + 2] != ["user"], "a system message must precede an assistant turn")
         results = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
-        need(sorted(results) == sorted(waiting), f"turn {at}: tool_use {waiting} but tool_result {results}")
+        due = [id for id in results if id not in running]
+        need(len(set(results)) == len(results), f"turn {at}: a tool_use has two results")
+        need(
+            role != "user" or not pending or len(results) == len(content), "only tool_result may follow a pending call"
+        )
+        running -= set(results)
+        running |= {block["tool_use_id"] for block in content if block.get("status") == "running"}
+        need(sorted(due) == sorted(waiting), f"turn {at}: tool_use {waiting} but tool_result {results}")
         need(all(block["type"] == "tool_result" for block in content[: len(results)]), "tool_result must come first")
         waiting = [block["id"] for block in content if block["type"] == "tool_use"]
         for id in waiting:
@@ -173,8 +211,12 @@ def _anthropic(request, messages):
         for index, block in enumerate(content):
             if block["type"] in ("server_tool_use", "mcp_tool_use"):
                 server_calls.add(block["id"])
+                pending.add(block["id"])
+            elif caller := (block.get("caller") or {}).get("tool_id"):
+                need(caller in pending, f"{block['type']} names a caller that is not running")
             elif block["type"].endswith("_tool_result"):
                 need(block["tool_use_id"] in server_calls, f"{block['type']} has no server_tool_use")
+                pending.discard(block["tool_use_id"])
             elif block["type"] in THINKING:
                 need("cache_control" not in block, "thinking cannot carry cache_control")
                 before = [{"role": r, "content": c} for r, c in [*turns[:at], (role, content[:index])]]

@@ -16,7 +16,7 @@ from worktop.agent.run import Event, Run
 from worktop.agent.tools import Tool
 from worktop.agent.usage import spent_if_cut_off, spent_on, spent_on_summaries
 from worktop.formats import Json
-from worktop.formats.refusals import refuses_output_format
+from worktop.formats.refusals import refuses_output_format, refuses_reasoning
 
 MOST_PAUSES = 10
 
@@ -87,7 +87,9 @@ class ModelStep:
                     raise
         return await self._request(call, model, messages, mode)
 
-    async def _request(self, call: ModelCall, model: Model, messages: Sequence[Json], mode: OutputMode) -> Reply:
+    async def _request(
+        self, call: ModelCall, model: Model, messages: Sequence[Json], mode: OutputMode, drop_reasoning: bool = False
+    ) -> Reply:
         run, fmt = self._run, model.fmt
         request = _body(call, model, messages, mode)
         fitted = await bridge.blocking(
@@ -98,14 +100,20 @@ class ModelStep:
             workflow=run.workflow,
             api=model.api,
             notes=call.notes,
+            drop_reasoning=drop_reasoning,
             instructions=call.instructions,
             window=call.window or model.window or (None if run.engine.settings.window else model.assumed_window),
         )
         run.spend(spent_on_summaries(model, fitted.report))
         if fmt.needs_limit:
             fitted.request.setdefault(fmt.limit_field, max(fitted.report.reserve, 1))
-        with spent_if_cut_off(run.spend, model, lambda: fitted.report.tokens, call.on_text) as on_text:
-            reply = await model.send(fitted.request, on_text, run.session)
+        try:
+            with spent_if_cut_off(run.spend, model, lambda: fitted.report.tokens, call.on_text) as on_text:
+                reply = await model.send(fitted.request, on_text, run.session)
+        except Exception as error:
+            if drop_reasoning or not refuses_reasoning(str(error)):
+                raise
+            return await self._request(call, model, messages, mode, drop_reasoning=True)
         fitted.observe(reply.usage)
         run.spend(spent_on(model, reply, lambda: fitted.report.tokens))
         run.fitted.append(fitted)

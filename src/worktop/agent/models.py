@@ -51,7 +51,7 @@ class Reply:
 
     @property
     def calls(self) -> list[Call]:
-        return [call for view in self._views for call in view.calls]
+        return [call for view in self._views for call in view.calls if not call.built_in]
 
     def finished(self) -> Reply:
         """This reply, if it is whole. Half a call's arguments may be valid, and mean something else."""

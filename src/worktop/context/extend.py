@@ -1,6 +1,7 @@
 """Carrying the last call's plan on, with the new messages at its end, so that the provider's cache holds."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from worktop.context.history import Entry, continues, end_of_turns, exchange_at, exchanges, latest_request
@@ -59,7 +60,8 @@ def _first_to_shape(inputs: PlanInput, previous: PreviousPlan) -> int:
         return start
     opening = exchange_at(entries, start - 1).start
     # A reply that follows unanswered calls came after their stubs, and leaves them where they are.
-    results_changed = shrank or entries[start].view.role == "tool"
+    answers = takewhile(lambda view: view.role == "tool", (entries[at].view for at in range(start, len(entries))))
+    results_changed = shrank or any(view.results for view in answers)
     calls = any(entry.view.calls for entry in entries[opening:start])
     reasoning_waits = inputs.fmt.reasoning_items and entries[start - 1].view.reasoning
     return opening if (calls and results_changed) or reasoning_waits else start

@@ -7,6 +7,9 @@ import msgspec
 
 from worktop.formats import Call, Message, View
 
+LONGEST_WAIT = 2_000
+"""Messages. A result that comes later than this is taken to have no call."""
+
 
 class Entry(msgspec.Struct, eq=False, gc=False):
     """One message of a session's log."""
@@ -86,18 +89,55 @@ def exchanges_before(entries: Sequence[Entry], stop: int) -> Iterator[range]:
 def pair(entries: Sequence[Entry], span: range) -> tuple[list[Answer], list[tuple[int, int]]]:
     """An exchange's results, each with its call, and the places of the calls left unanswered.
 
-    Ids count only within the exchange, since some servers reuse them from turn to turn.
+    Some servers reuse ids from turn to turn, so an earlier exchange's count only while their calls are running.
     """
     waiting: dict[str, list[tuple[int, int]]] = {}
-    answers = []
+    answers: list[Answer] = []
     for at in span:
         view = entries[at].view
         for index, call in enumerate(view.calls):
             waiting.setdefault(call.id, []).append((at, index))
         for index, result in enumerate(view.results):
             place = waiting[result.call_id].pop(0) if waiting.get(result.call_id) else None
+            if not place and result.call_id and all(one.call_id != result.call_id for one in view.results[:index]):
+                place = _running_call(entries, at, result.call_id)
             answers.append(Answer(at, index, entries[place[0]].view.calls[place[1]] if place else None, place))
     return answers, sorted(place for places in waiting.values() for place in places)
+
+
+def _running_call(entries: Sequence[Entry], before: int, call_id: str) -> tuple[int, int] | None:
+    """The place of the call with this id, if the last word on it was that it is still running."""
+    running = False
+    for at in range(before - 1, max(before - LONGEST_WAIT, -1), -1):
+        view = entries[at].view
+        running = running or call_id in view.running
+        ids = [call.id for call in view.calls]
+        if call_id in ids:
+            return (at, ids.index(call_id)) if running else None
+        if not running and any(result.call_id == call_id for result in view.results):
+            return None
+    return None
+
+
+def running_calls(entries: Sequence[Entry], stop: int) -> list[int]:
+    """The places of the calls that are still running at `stop`, in order."""
+    made: dict[str, int] = {}
+    running: set[str] = set()
+    for at in range(max(stop - LONGEST_WAIT, 0), stop):
+        view = entries[at].view
+        made |= {call.id: at for call in view.calls}
+        running.difference_update(one[0] for one in (*view.calls, *view.results))
+        running.update(view.running)
+    return sorted({made[call_id] for call_id in running if call_id in made})
+
+
+def for_code(entries: Sequence[Entry], answer: Answer) -> bool:
+    """Whether a program parses the result, so that it has to stay exactly as it is."""
+    return answer.call_at is not None and entries[answer.call_at[0]].view.from_code
+
+
+def last_reply(entries: Sequence[Entry]) -> int:
+    return next((at for at in range(len(entries) - 1, -1, -1) if entries[at].view.role == "assistant"), 0)
 
 
 def latest_request(entries: Sequence[Entry]) -> int | None:

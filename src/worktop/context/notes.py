@@ -138,7 +138,8 @@ def with_additions(
         return items
     entries, stop = inputs.entries, end_of_turns(inputs.entries)
     last = exchange_at(entries, stop - 1) if stop else range(0)
-    if any(entries[at].view.awaits_server for at in last):
+    replies = [entries[at].view for at in last if entries[at].view.role == "assistant"]
+    if replies and replies[-1].awaits_server:
         return items
     if last and entries[last[-1]].view.role == "assistant" and not entries[last[-1]].view.calls:
         stop = last.start  # a reply for the model to continue stays last

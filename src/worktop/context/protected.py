@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from worktop.context.compaction import tuning
-from worktop.context.history import Entry, exchange_at, latest_request, newest_exchange
+from worktop.context.history import Entry, exchange_at, latest_request, newest_exchange, running_calls
 from worktop.context.inputs import ContextItem, PlanInput, size
 from worktop.context.results.rules import pinned_results
 from worktop.context.results.truncation import truncate
@@ -13,6 +13,8 @@ from worktop.errors import DoesNotFit
 REQUEST, OPENING = "the user's latest request", "the first message"
 MOST_FOR_THE_NEWEST, MOST_FOR_ANOTHER = 0.9, 0.4
 """Of the room, for an excerpt. What has just come back can be seen only now. Any other stays, and must leave space."""
+MOST_RUNNING = 8
+"""A client may never answer its calls. The result of one that has left the window is shown as a quote."""
 
 
 class ProtectedSpan(NamedTuple):
@@ -37,14 +39,18 @@ def _places(inputs: PlanInput) -> list[tuple[int | None, str]]:
     entries, request = inputs.entries, latest_request(inputs.entries)
     anchored = [at for at, entry in enumerate(entries) if entry.message.view.anchored]
     pinned = [at for at, entry in enumerate(entries) if entry.number in inputs.pins] if inputs.pins else []
+    settings = {name: at for at, entry in enumerate(entries) for name in entry.message.view.sets}
+    newest = newest_exchange(entries).start
     return [
         *((at, "state that the provider keeps in the history") for at in anchored),
         (request, REQUEST),
         (task(entries), "the task"),
         *((at, "a pinned message") for at in [*pinned, *pinned_results(inputs)]),
-        (newest_exchange(entries).start, "the newest exchange"),
+        (newest, "the newest exchange"),
         (len(entries) - 1, "the closing system message"),
         (_interjection(entries, request or 0), "the user's latest words"),
+        *((at, "a setting that is still in force") for at in settings.values()),
+        *((at, "a call that is still running") for at in running_calls(entries, newest)[-MOST_RUNNING:]),
         (0 if entries[0].view.role == "user" else None, OPENING),  # even retracted: templates need a user to open
     ]
 

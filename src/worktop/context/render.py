@@ -25,6 +25,19 @@ def messages_of(fmt: Format, item: ContextItem, entries: Sequence[Entry], given:
     return fmt.apply(message, item.edit) if item.edit else [message]
 
 
+def within_turns(fmt: Format, items: Sequence[ContextItem], shown: Sequence[list[Json]]) -> list[list[Json]]:
+    """Each item's messages, with notes and instructions written so that they do not end a turn in mid tool loop."""
+    written, last = list(shown), -1
+    for at, item in enumerate(items):
+        if item.layer in ("notes", "instructions") and last >= 0:
+            earlier = (message for place in range(last, -1, -1) for message in reversed(written[place]))
+            if fmt.is_mid_reasoning(earlier):
+                result, written[at] = fmt.add_to_turn(written[last][-1], written[at][0], item.layer == "instructions")
+                written[last] = [*written[last][:-1], result]
+        last = at if written[at] else last
+    return written
+
+
 def render(
     fmt: Format,
     request: Mapping[str, Any],
@@ -54,6 +67,7 @@ def assemble(
     marked_from: int | None,
 ) -> Json:
     """The rest of `render`, once each item has its messages."""
+    shown = within_turns(fmt, items, shown)
     messages = [*system, *chain.from_iterable(shown)]
     if alternate:
         messages = alternating(messages)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Awaitable, Container, Mapping, Sequence
 from typing import Any
 
@@ -22,13 +23,14 @@ from worktop.formats.base import (
     role_of,
 )
 from worktop.formats.replies.anthropic import AnthropicReply
-from worktop.formats.shapes import as_count, as_dict
+from worktop.formats.shapes import as_count, as_dict, as_list, as_str
 from worktop.formats.standard import Standard, key_for
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 THINKING = ("thinking", "redacted_thinking")
 STRUCTURE = ("tool_use", "tool_result", *THINKING)
 ANCHORS = ("compaction", "tool_addition", "tool_removal")
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 SPEAKERS = {"tool_use": "assistant", "tool_result": "user"}
 EMPTY = "[empty]"
 
@@ -68,6 +70,9 @@ class Anthropic(Standard):
                 results.append(CallResult(expect(block.get("tool_use_id"), str, f"content[{at}].tool_use_id"), output))
                 attachments |= attached
         called, answered = ([block.get(field) for block in blocks] for field in ("id", "tool_use_id"))
+        callers = [caller for block in blocks if (caller := as_dict(block.get("caller")).get("tool_id"))]
+        started = [block.get("id") for block in blocks if block.get("type") in SERVER_CALLS]
+        running = (block for block in blocks if block.get("type") == "tool_result" and block.get("status") == "running")
         return View(
             "tool" if results else role,
             text,
@@ -76,9 +81,12 @@ class Anthropic(Standard):
             reasoning=any(kind in THINKING for kind in kinds),
             attachments=attachments,
             anchored=any(kind in ANCHORS for kind in kinds),
-            awaits_server=any(b.get("type") == "server_tool_use" and b.get("id") not in answered for b in blocks),
-            resumes=role == "assistant" and any(id and id not in called for id in answered),
+            awaits_server=any(id not in answered for id in started + callers),
+            resumes=role == "assistant" and any(id and id not in called for id in answered + callers),
             invalid=_tidy(blocks, role) != blocks,
+            sets=_settings(message, blocks),
+            running=[block["tool_use_id"] for block in running],
+            from_code=bool(calls and callers),
         )
 
     def attachments(self, message: Json, result: int | None) -> list[Json]:
@@ -86,7 +94,11 @@ class Anthropic(Standard):
         return content.media(message if result is None else results[result])
 
     def edit(self, message: Json, edit: MessageEdit) -> Json | None:
-        given = content.rewrite(message.get("content"), edit.text, edit.no_attachments, structure=STRUCTURE)
+        given, kept = message.get("content"), list(STRUCTURE)
+        if edit.no_attachments and isinstance(given, list) and message["role"] == "assistant":
+            given = _without_server_data(given)
+            kept += (block["type"] for block in given if _server_id(block))
+        given = content.rewrite(given, edit.text, edit.no_attachments, structure=kept)
         if isinstance(given, str) and given.strip():
             return message | {"content": given}
         blocks, at = [], 0  # a message has calls or results, never both, so one count serves
@@ -192,6 +204,37 @@ class Anthropic(Standard):
 
 def thinking_block(reasoning: Reasoning) -> Json:
     return {"type": "thinking", "thinking": reasoning.text, "signature": reasoning.signature or ""}
+
+
+def _settings(message: Json, blocks: list[Json]) -> list[str]:
+    """The effort, and the deferred tools that a search has loaded."""
+    found = (block.get("content") for block in blocks if str(block.get("type")).endswith("tool_result"))
+    parts = (as_dict(part) for one in found for part in as_list(as_dict(one).get("tool_references") or one))
+    tools = [f"tool {part.get('tool_name')}" for part in parts if part.get("type") == "tool_reference"]
+    return [*as_dict(message.get("output_config")), *tools]
+
+
+def _server_id(block: Json) -> str:
+    """Of the call to one of the provider's own tools that a block of a reply makes or answers."""
+    kind = block.get("type", "")
+    if kind in SERVER_CALLS:
+        return as_str(block.get("id"))
+    return as_str(block.get("tool_use_id")) if kind.endswith("_tool_result") else ""
+
+
+def _without_server_data(blocks: list[Json]) -> list[Json]:
+    """A call or result whose other half is in another reply has to keep its place, and is left blank."""
+    halves = Counter(map(_server_id, blocks))
+    return [
+        _blank(one) if _server_id(one) else one for one in blocks if not _server_id(one) or halves[_server_id(one)] == 1
+    ]
+
+
+def _blank(block: Json) -> Json:
+    if block["type"] in SERVER_CALLS:
+        return block | {"input": {}}
+    error = {"type": f"{block['type']}_error", "error_code": "unavailable"}
+    return block | {"content": EMPTY if block["type"] == "mcp_tool_result" else error}
 
 
 def _attachment(given: Attachment) -> Json:

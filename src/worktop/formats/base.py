@@ -27,6 +27,8 @@ class Call(NamedTuple):
     arguments: str
     custom: bool = False
     """Responses answers a custom tool's call with an item of another type."""
+    built_in: bool = False
+    """The provider defines the tool, and has items of its own for its calls and results."""
 
     def parsed(self) -> Json | None:
         """The arguments, or None if the model did not write a JSON object."""
@@ -59,13 +61,21 @@ class View(msgspec.Struct, frozen=True, gc=False):
     anchored: bool = False
     """The provider reads state from it, so it never leaves the window."""
     hides_calls: bool = False
-    """Stands for calls that only the provider can see, or of a kind that only it knows."""
+    """Stands for calls that only the provider can see, or of a kind that only it knows; or answers such a call."""
     awaits_server: bool = False
     """A tool on the provider's side is still running, and no text may follow until it ends."""
     resumes: bool = False
-    """Holds the result of such a tool, which an earlier reply called."""
+    """Goes on with such a tool, which an earlier reply called."""
     invalid: bool = False
     """The provider would refuse it as it is. Applying any form repairs it."""
+    sets: Sequence[str] = ()
+    """Names what it sets for the rest of the conversation. The latest message to set each stays in the window."""
+    running: Sequence[str] = ()
+    """The ids of its calls or results that may get a result in a later turn."""
+    from_code: bool = False
+    """A program on the provider's side made its calls, and parses their results."""
+    needs_reasoning: bool = False
+    """The provider refuses it without the reasoning that led to it."""
 
     @property
     def all_text(self) -> str:

@@ -1,7 +1,8 @@
 """OpenAI Chat Completions, and the many APIs that copy it."""
 
 import json
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from worktop.errors import InvalidInput
@@ -21,7 +22,7 @@ from worktop.formats.base import (
     role_of,
 )
 from worktop.formats.replies.chat import ChatReply
-from worktop.formats.shapes import as_count, as_dict
+from worktop.formats.shapes import as_count, as_dict, as_list, as_str
 from worktop.formats.standard import OpenAI
 
 ROLES: dict[str, Role] = {
@@ -98,6 +99,16 @@ class ChatCompletions(OpenAI):
     def reply(self, text: str, calls: Sequence[Call] = ()) -> list[Json]:
         return [message | {"content": text or None} for message in super().reply(text, calls)]
 
+    def is_mid_reasoning(self, earlier: Iterable[Json]) -> bool:
+        """Chat templates, such as Qwen's, show only the reasoning that follows the last user message."""
+        turn = list(takewhile(lambda message: message["role"] != "user", earlier))
+        return bool(turn) and turn[0]["role"] == "tool" and any(map(_has_plain_reasoning, turn))
+
+    def add_to_turn(self, result: Json, added: Json, instructions: bool) -> tuple[Json, list[Json]]:
+        if not isinstance(added["content"], str):  # a result takes no image
+            return result, [added]
+        return result | {"content": _joined(result.get("content"), added["content"])}, []
+
     def output_format(self, wanted: Json) -> Json:
         return {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
@@ -123,6 +134,13 @@ def attachment(given: Attachment) -> Json:
     if given.kind == "audio":
         return {"type": "input_audio", "input_audio": {"data": given.address}}
     return {"type": "file", "file": {"file_data": given.address}}
+
+
+def _has_plain_reasoning(message: Json) -> bool:
+    plain = as_str(message.get("reasoning_content") or message.get("reasoning")).strip()
+    inline = message["role"] == "assistant" and "</think>" in as_str(message.get("content"))
+    signed = any(as_dict(part).get("signature") for field in SIGNED_REASONING for part in as_list(message.get(field)))
+    return bool(plain or inline) and not signed
 
 
 def _with_reasoning(message: Json) -> Json:

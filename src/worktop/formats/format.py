@@ -121,7 +121,7 @@ class Format(ABC):
         for message in reversed(messages):
             if (view := self.view(message)).role != "assistant":
                 break
-            calls[:0] = view.calls
+            calls[:0] = (call for call in view.calls if not call.built_in)
         return calls
 
     # Writing
@@ -155,6 +155,14 @@ class Format(ABC):
     def join(self, messages: list[Json], following: list[Json]) -> list[Json]:
         """`messages` end with results, and `following` may hold more for the same reply."""
         return messages + following
+
+    def is_mid_reasoning(self, earlier: Iterable[Json]) -> bool:
+        """Whether a user message would hide reasoning from the model. `earlier` runs backwards from its place."""
+        return False
+
+    def add_to_turn(self, result: Json, added: Json, instructions: bool) -> tuple[Json, list[Json]]:
+        """The last result and what follows it, so that they say what the user message `added` does in its place."""
+        return result, [added]
 
     def translate(self, messages: Sequence[Json], source: Format) -> Sequence[Json]:
         """From another format. Text, calls and results carry over; reasoning and attachments cannot."""

@@ -6,6 +6,7 @@ from typing import Any
 from worktop.formats import content
 from worktop.formats.anthropic import THINKING
 from worktop.formats.base import Json
+from worktop.formats.items import OUTPUTS
 
 MOST = 4
 EPHEMERAL = {"type": "ephemeral"}
@@ -38,7 +39,8 @@ def add_breakpoint(messages: list[Json], at: int, text_type: str) -> None:
     """Have OpenAI cache up to a user message or result, because what follows it will not be sent again."""
     message = messages[at]
     field = "output" if "output" in message else "content"
-    if message.get("role") != "assistant" and isinstance(message.get(field), str | list):
+    takes_parts = message.get("type") in (None, "message", *OUTPUTS)
+    if takes_parts and message.get("role") != "assistant" and isinstance(message.get(field), str | list):
         parts = content.parts_of(message[field], text_type)
         if parts and parts[-1].get("type") == text_type:
             parts[-1] = {"prompt_cache_breakpoint": {"mode": "explicit"}} | parts[-1]

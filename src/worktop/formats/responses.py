@@ -1,9 +1,10 @@
 """OpenAI Responses, where a turn is several items: reasoning, a message, calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
-from worktop.formats import chat, content
+from worktop.formats import built_in, chat, content
 from worktop.formats.base import (
     NO_RESULT,
     Attachment,
@@ -18,13 +19,21 @@ from worktop.formats.base import (
     expect,
     role_of,
 )
+from worktop.formats.items import (
+    ANSWERS,
+    ARGUMENTS,
+    BUILT_IN_CALLS,
+    BUILT_IN_OUTPUTS,
+    DIRECTIVES,
+    HOSTED,
+    OUTPUTS,
+    PAIRED,
+)
 from worktop.formats.replies.responses import ResponsesReply
-from worktop.formats.shapes import as_count, as_dict
+from worktop.formats.shapes import as_count, as_dict, as_json, as_list
 from worktop.formats.standard import OpenAI
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
-OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _OWN_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
 _OWN_PARTS = ("input_text", "output_text", "input_image", "input_file")
 
@@ -61,32 +70,45 @@ class Responses(OpenAI):
         if kind == "message":
             text, attachments = content.read(message.get("content"), "content")
             return View(role_of(message, ROLES), text, attachments=attachments)
-        if kind in ARGUMENTS:
-            call_id, name, arguments = (expect(message.get(f), str, f) for f in ("call_id", "name", ARGUMENTS[kind]))
-            return View("assistant", calls=[Call(call_id, name, arguments, custom=kind == "custom_tool_call")])
+        if kind in ARGUMENTS or kind in BUILT_IN_CALLS:
+            return _view_of_call(message)
         if kind in OUTPUTS:
             text, attachments = content.read(message.get("output"), "output")
-            result = CallResult(expect(message.get("call_id"), str, "call_id"), text)
-            return View("tool", results=[result], attachments=attachments)
-        if kind.endswith(("_output", "_response")):  # answers one of the provider's own kinds of call
-            return View("tool")
-        if kind in ("additional_tools", "compaction_trigger"):
-            return View("system", anchored=kind == "additional_tools")
+            alone = message.get("call_id") is None  # as for an event that no call asked for
+            result = CallResult("" if alone else expect(message["call_id"], str, "call_id"), text)
+            return View("tool", results=[result], attachments=attachments, hides_calls=alone)
+        if kind in BUILT_IN_OUTPUTS:
+            return View("tool", results=[built_in.result_of(message)])
+        if kind in ANSWERS or kind.endswith(("_output", "_response")):
+            return View("tool", sets=_settings(message))
+        if kind in DIRECTIVES:  # each change of tools builds on those before it
+            return View("system", anchored=bool(message.get("tools")), sets=_settings(message))
+        approved = kind == "mcp_call" and bool(message.get("approval_request_id"))  # without it, the call runs again
         return View(
             "assistant",
             reasoning=kind == "reasoning",
             anchored=kind == "compaction",
             hides_calls=kind == "item_reference" or "call_id" in message,
+            resumes=approved,
+            sets=_settings(message),
+            needs_reasoning=kind in PAIRED or approved,
         )
 
     def edit(self, message: Json, edit: MessageEdit) -> Json | None:
         kind, edited = _kind(message), dict(message)
         if edit.orphans or (edit.no_reasoning and kind == "reasoning"):
             return None
-        if edit.no_reasoning and (kind == "message" or kind in ARGUMENTS):
-            edited.pop("id", None)  # an item sent with its id needs the reasoning that led to it
+        # An item sent with its id needs the reasoning that led to it.
+        if edit.no_reasoning and kind in HOSTED and not message.get("approval_request_id"):
+            return _as_text(message)
+        if edit.no_reasoning and (kind == "message" or kind.endswith("_call") or kind in PAIRED):
+            edited.pop("id", None)
         if edit.ids:
-            edited["call_id"] = edit.ids[0]
+            edited[built_in.id_field(message)] = edit.ids[0]
+        if edit.arguments and kind in BUILT_IN_CALLS:
+            return built_in.with_arguments(edited, edit.arguments[0])
+        if edit.results and kind in BUILT_IN_OUTPUTS:
+            return built_in.with_result(edited, edit.results[0])
         if edit.arguments:
             edited[ARGUMENTS[kind]] = edit.arguments[0]
         if kind in OUTPUTS:
@@ -117,6 +139,14 @@ class Responses(OpenAI):
             for call in message.calls
         ]
 
+    def is_mid_reasoning(self, earlier: Iterable[Json]) -> bool:
+        turn = list(takewhile(lambda item: item.get("role") != "user", earlier))
+        return bool(turn) and _kind(turn[0]).endswith("_output") and any(_kind(item) == "reasoning" for item in turn)
+
+    def add_to_turn(self, result: Json, added: Json, instructions: bool) -> tuple[Json, list[Json]]:
+        """A note is data, which must not speak as the developer."""
+        return result, [added | {"role": "developer"} if instructions else added]
+
     def output_format(self, wanted: Json) -> Json:
         return {"text": {"format": {"type": "json_schema", **wanted}}}
 
@@ -131,6 +161,8 @@ class Responses(OpenAI):
         return super().usage(usage)._replace(cached=cached or as_count(usage, "prompt_cache_hit_tokens"))
 
     def _stub(self, call: Call) -> Json:
+        if call.built_in:
+            return built_in.stub(call)
         return {"type": OUTPUTS[call.custom], "call_id": call.id, "output": NO_RESULT}
 
 
@@ -142,6 +174,41 @@ def is_item(item: Any) -> bool:
     return ("role" not in item and str(item.get("type")).endswith(_OWN_ITEMS)) or any(
         as_dict(part).get("type") in _OWN_PARTS for part in parts
     )
+
+
+def _view_of_call(item: Json) -> View:
+    if (kind := item["type"]) in ARGUMENTS:
+        call_id, name, arguments = (expect(item.get(f), str, f) for f in ("call_id", "name", ARGUMENTS[kind]))
+        call = Call(call_id, name, arguments, custom=kind == "custom_tool_call")
+    else:
+        call = built_in.call_of(item)
+    from_code = as_dict(item.get("caller")).get("type") == "program"
+    running = [call.id] if item.get("async") else ()
+    return View("assistant", calls=[call], resumes=from_code, running=running, from_code=from_code)
+
+
+def _settings(item: Json) -> list[str]:
+    match item.get("type"):
+        case "configuration_update":
+            reasoning = [f"reasoning {name}" for name in as_dict(item.get("reasoning"))]
+            return [*reasoning, "text"] if item.get("text") else reasoning
+        case "tool_search_output":
+            return [f"tool {name}" for tool in as_list(item.get("tools")) for name in _names(as_dict(tool))]
+        case "reasoning_deadline":
+            return ["deadline"]
+    return []
+
+
+def _names(tool: Json) -> list[str]:
+    """A namespace may be loaded a few tools at a time."""
+    name = tool.get("name") or tool.get("server_label") or tool.get("type")
+    return [f"{name}.{as_dict(inner).get('name')}" for inner in as_list(tool.get("tools"))] or [str(name)]
+
+
+def _as_text(item: Json) -> Json:
+    """A hosted call cannot go without its id, so the model is told what it held. `result` is an image."""
+    told = {name: value for name, value in item.items() if value and name not in ("type", "id", "result")}
+    return {"role": "assistant", "content": f"[Earlier {item['type']}: {as_json(told, compact=True)}]"}
 
 
 def _attachment(given: Attachment) -> Json:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from worktop.context.history import Entry
-from worktop.context.render import messages_of
+from worktop.context.render import messages_of, within_turns
 from worktop.errors import LimitExceeded
 from worktop.formats import Format, Json, Message
 from worktop.formats.message import MAX_MESSAGES, identity, plain_copy
@@ -92,8 +92,9 @@ def _unfitted(fmt: Format, history: GivenHistory, branch: Branch) -> GivenHistor
         return history
     entries = list(branch.entries)
     originals, end = [entry.original.raw for entry in entries], 0
-    for item in items:
-        spellings = [messages_of(fmt, item, entries, originals)]
+    shown = within_turns(fmt, items, [messages_of(fmt, item, entries, originals) for item in items])
+    for item, messages in zip(items, shown, strict=True):
+        spellings = [messages]
         if item.text is None and entries[item.at].message is not entries[item.at].original:
             raw = originals[item.at]  # it may have been sent before it was retracted
             spellings.append(fmt.apply(raw, item.edit) if item.edit else [raw])

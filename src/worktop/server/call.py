@@ -74,7 +74,7 @@ class GatewayCall:
         self.reply = fmt.reader(fmt, request)
         self.reports: list[Report] = []
         """One for each request that was sent."""
-        self.overflowed = False
+        self.overflowed = self._dropped_reasoning = False
 
     def first(self) -> bytes:
         fmt, request, tools = self._fmt, self._request, self._original.get("tools")
@@ -115,6 +115,16 @@ class GatewayCall:
             learn(limit)
         return body
 
+    def after_refused_reasoning(self) -> bytes | None:
+        """The request without it, once. A session that is new to us has no record of what it was signed over."""
+        if self._dropped_reasoning or self._settings.observe or not self._fitted or not self._fitted.report.call:
+            return None
+        self._dropped_reasoning = True
+        try:
+            return self._fit(drop_reasoning=True)
+        except DoesNotFit, InvalidInput:
+            return None
+
     def after_bad_key(self) -> None:
         """A caller whom the provider does not know leaves nothing in the store. An older session is left alone."""
         own_key = self._caller.credential is not None and not self._settings.upstream_key
@@ -146,7 +156,7 @@ class GatewayCall:
             self._hidden.keep_continuation(owner, session, reply.streamed_id or last, last, results)
         return None
 
-    def _fit(self) -> bytes:
+    def _fit(self, drop_reasoning: bool = False) -> bytes:
         fmt, request = self._fmt, self._request
         if self._rounds:
             request = request | {fmt.field: [*fmt.messages(request), *self._rounds]}
@@ -159,6 +169,7 @@ class GatewayCall:
             session=session,
             window=self._window,
             add_tools=self._allowed,
+            drop_reasoning=drop_reasoning,
         )
         self._fitted, sent = fitted, fitted.request
         self.reports.append(fitted.report)

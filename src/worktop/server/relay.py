@@ -18,6 +18,7 @@ from worktop.errors import DoesNotFit, InvalidInput, StoreUnavailable, WorktopEr
 from worktop.formats import FORMATS, Format, Json
 from worktop.formats.events import dumps, object_in
 from worktop.formats.overflow import overflow_in
+from worktop.formats.refusals import refuses_reasoning
 from worktop.formats.replies.base import MALFORMED
 from worktop.server.asgi import HTTPError, header, respond
 from worktop.server.call import Caller, GatewayCall, parse
@@ -95,6 +96,11 @@ class Relay:
                     request_log.remarks.append("The provider refused the request as too long, so it was fitted again.")
                     sent = smaller
                     continue
+            unsigned = refused and refuses_reasoning(refused.decode(errors="replace"))
+            if unsigned and (without := await self._on_thread(call.after_refused_reasoning)):
+                request_log.remarks.append("The provider refused earlier reasoning, so it was left out.")
+                sent = without
+                continue
             if response.status != 200 or not (reply.altered and reply.ended) or reply.failed:
                 break
             if not (following := await self._on_thread(call.after_round)):

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
 
 from worktop.context.compaction import tuning
-from worktop.context.history import Answer, Entry, pair
+from worktop.context.history import Answer, Entry, for_code, pair
 from worktop.context.inputs import ContextItem, PlanInput
 from worktop.context.marks import call_label, without_long_runs, without_noise
+from worktop.context.repair import Pairing, mended, unsound_reasoning
 from worktop.context.results.overrides import overridden
 from worktop.context.results.truncation import excerpt_result
 from worktop.context.results.unwrap import mcp_text, readable
@@ -39,7 +39,7 @@ class Shaper:
     ) -> None:
         self.inputs, self.void, self.cleared = inputs, void, cleared
         self._unread = list(shown)
-        self._ids: set[str] = set()
+        self._pairing = Pairing(inputs)
         self._results: dict[str, tuple[Entry, int]] = {}
 
     def remember(self, items: Iterable[ContextItem]) -> None:
@@ -48,90 +48,38 @@ class Shaper:
     def shape(self, span: range, verbatim: bool = False) -> list[ContextItem]:
         """`verbatim` allows only what validity demands."""
         entries = self.inputs.entries
-        edits = {at: self._own_edit(entries[at], verbatim) for at in span}
+        edits = {at: mended(entries[at]) for at in span}
         answers, unanswered = pair(entries, span)
         if answers or unanswered:
             self._catch_up()
-            self._repair(span, edits, answers, unanswered)
-        for answer in answers:
-            if answer.call and not verbatim:
+            self._pairing.repair(span, edits, answers, unanswered)
+        for at in () if verbatim else span:
+            self._collapse(entries[at], edits[at])
+        for answer in () if verbatim else answers:
+            if answer.call and answer.result not in edits[answer.at].orphans and not for_code(entries, answer):
                 self._shrink(answer, answer.call, edits[answer.at])
-        for at, why in self._unsound_reasoning(span):
+        for at, why in unsound_reasoning(self.inputs, span, self.void):
             edits[at].no_reasoning = True
             edits[at].why.append(why)
         return [self.inputs.message_item(at, edit) for at, edit in edits.items()]
 
-    def _unsound_reasoning(self, span: range) -> list[tuple[int, str]]:
-        """The places of the messages that must go without their reasoning, and why."""
-        entries = self.inputs.entries
-        if not any(entries[at].view.reasoning for at in span):
-            return []
-        said = [at for at in span if entries[at].view.role == "assistant"]
-        # Reasoning would repeat what a retracted reply said.
-        if self.void or any(entries[at].message is not entries[at].original for at in said):
-            return [(at, "reasoning voided") for at in said]
-        dangling = takewhile(lambda at: entries[at].view.reasoning, reversed(said))
-        return [(at, "reasoning led to no reply") for at in dangling] if self.inputs.fmt.reasoning_items else []
-
     def _catch_up(self) -> None:
         for item in self._unread:
             if item.text is None:
-                entry, edit = self.inputs.entries[item.at], item.edit
-                view = entry.message.view
-                for index, call in enumerate(view.calls):
-                    self._ids.add(edit.ids.get(index, call.id) if edit else call.id)
-                if view.results and item.whole:
-                    for index, result in enumerate(view.results):
-                        self._results.setdefault(result.text, (entry, index))
+                entry = self.inputs.entries[item.at]
+                self._pairing.remember(item)
+                if entry.view.results and item.whole:
+                    for index, result in enumerate(entry.view.results):
+                        if not self._pairing.is_for_code(result.call_id):  # the model never saw it
+                            self._results.setdefault(result.text, (entry, index))
         self._unread.clear()
 
-    def _own_edit(self, entry: Entry, verbatim: bool) -> MessageEdit:
-        view, edit = entry.view, MessageEdit(why=["mended"] if entry.view.invalid else [])
-        if (text := well_formed(view.text)) != view.text:
-            edit.text, edit.why = text, ["mended"]
-        for index, call in enumerate(view.calls):
-            if (arguments := well_formed(call.arguments)) != call.arguments:
-                edit.arguments[index], edit.why = arguments, ["mended"]
-        collapses = self.inputs.settings.collapse_floods and entry.from_user and not verbatim
-        if collapses and (calm := without_long_runs(text, entry.handle())) != text:
-            edit.text = calm
-            edit.why.append("flood collapsed")
-        return edit
-
-    def _repair(
-        self, span: range, edits: dict[int, MessageEdit], answers: list[Answer], unanswered: list[tuple[int, int]]
-    ) -> None:
-        entries = self.inputs.entries
-        ids = {(at, i): self._id(entries[at], i, edits[at]) for at in span for i in range(len(entries[at].view.calls))}
-        last = edits[span[-1]]
-        for at, index in unanswered:
-            last.unanswered.append(entries[at].view.calls[index]._replace(id=ids[at, index], arguments=""))
-            last.why.append("unanswered call")
-        hidden = any(entries[at].view.hides_calls for at in span)
-        for answer in answers:
-            entry, edit = entries[answer.at], edits[answer.at]
-            result = entry.view.results[answer.result]
-            if answer.call_at and ids[answer.call_at] != result.call_id:
-                edit.ids[answer.result] = ids[answer.call_at]
-                edit.why.append("id changed")
-            elif not answer.call_at and not hidden:
-                edit.orphans.append(answer.result)
-                edit.why.append("orphaned result")
-                quote = fenced(well_formed(result.text), f"a tool result with no call, {entry.handle(answer.result)}")
-                last.follow_up = f"{last.follow_up}\n{quote}" if last.follow_up else quote
-                last.why.append("quotes an orphaned result")
-
-    def _id(self, entry: Entry, index: int, edit: MessageEdit) -> str:
-        given = call_id = entry.view.calls[index].id
-        if self.inputs.fmt.strict_ids:
-            call_id = self.inputs.fmt.valid_id(given)
-            while not call_id or call_id in self._ids:
-                call_id = f"{call_id[:40]}_{entry.number}_{index}" if call_id == given else f"{call_id}_"
-            self._ids.add(call_id)
-        if call_id != given:
-            edit.ids[index] = call_id
-            edit.why.append("id changed")
-        return call_id
+    def _collapse(self, entry: Entry, edit: MessageEdit) -> None:
+        if self.inputs.settings.collapse_floods and entry.from_user:
+            text = well_formed(entry.view.text)
+            if (calm := without_long_runs(text, entry.handle())) != text:
+                edit.text = calm
+                edit.why.append("flood collapsed")
 
     def _shrink(self, answer: Answer, call: Call, edit: MessageEdit) -> None:
         inputs = self.inputs
@@ -152,7 +100,7 @@ class Shaper:
                 )
             elif inputs.settings.compact_json and not _may_be_a_file(call) and not _is_hopeless(inputs, entry, given):
                 text, why = entry.message.derived(("compact", index), lambda: _compact(text, inputs)), "compacted"
-        if text != given:
+        if text != well_formed(given):
             edit.results[index] = text
             edit.why.append(why)
         if inputs.recall_tool and inputs.rule(call).shrink and call.name != inputs.recall_tool:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from worktop.context.history import Answer, Entry, latest_request, pair
+from worktop.context.history import Answer, Entry, for_code, last_reply, latest_request, pair
 from worktop.context.inputs import ContextItem, PlanInput, size
 from worktop.context.marks import original_at
 from worktop.context.results.excerpt import excerpt
@@ -30,7 +30,7 @@ class _Part(NamedTuple):
 def truncate(inputs: PlanInput, items: list[ContextItem], limit: int) -> list[ContextItem]:
     """One exchange's items within `limit` tokens, or as near to it as they go."""
     span = range(items[0].at, items[-1].at + 1)
-    if size(items) <= limit or any(inputs.entries[at].view.anchored for at in span):
+    if size(items) <= limit:
         return items
     truncated = _cut_texts(inputs, items, limit)
     # The latest request keeps its attachments: an answer given without them would be wrong.
@@ -77,6 +77,8 @@ def _parts(inputs: PlanInput, items: list[ContextItem]) -> list[_Part]:
     parts = []
     for at, edit in edits.items():
         view = inputs.entries[at].view
+        if view.anchored:
+            continue
         parts.append(_Part(at, inputs.text_tokens(at, edit.text or view.text), partial(_cut_words, inputs, at)))
         parts.append(_Part(at, count(edit.follow_up or ""), partial(_cut_follow_up, inputs, at)))
         for index, call in enumerate(view.calls):
@@ -84,7 +86,9 @@ def _parts(inputs: PlanInput, items: list[ContextItem]) -> list[_Part]:
     answers, _ = pair(inputs.entries, range(items[0].at, items[-1].at + 1))
     asked = _asked(inputs, answers[0].at) if answers else ""
     for answer in answers:
-        if answer.call and inputs.rule(answer.call).shrink:
+        # A program reads its results once, as they come. After that they can be cut like any other.
+        unread = for_code(inputs.entries, answer) and answer.at >= last_reply(inputs.entries)
+        if answer.result not in edits[answer.at].orphans and inputs.rule(answer.call).shrink and not unread:
             given = inputs.entries[answer.at].view.results[answer.result].text
             tokens = inputs.text_tokens(answer.at, edits[answer.at].results.get(answer.result, given))
             parts.append(_Part(answer.at, tokens, partial(_cut_result, inputs, answer, asked)))
@@ -174,7 +178,7 @@ def _asked(inputs: PlanInput, at: int) -> str:
 
 def _without_attachments(inputs: PlanInput, item: ContextItem) -> ContextItem:
     entry = inputs.entries[item.at]
-    if not entry.view.attachments:
+    if not entry.view.attachments or entry.view.anchored or entry.view.sets:
         return item
     edit = copy.deepcopy(item.edit) or MessageEdit()
     mark = f"\n[Attachments left out; original: {entry.handle()}]"

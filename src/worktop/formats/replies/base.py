@@ -102,7 +102,10 @@ class ReplyReader:
         self.ended = True
 
     def calls(self) -> list[Call]:
-        return [call for message in self.messages(self.body) for call in self.fmt.view(message).calls]
+        """Those that wait for a result. The provider may have run some itself."""
+        views = [self.fmt.view(message) for message in self.messages(self.body)]
+        answered = {result.call_id for view in views for result in view.results}
+        return [call for view in views for call in view.calls if call.id not in answered]
 
     def usage(self) -> Json | None:
         """What the client is told: this round's input, which is the size of its context, and every round's output."""

@@ -1,6 +1,7 @@
 """The engine as middleware for `create_agent`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from anyio import to_thread
@@ -8,6 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AnyMessage, SystemMessage
 
 from worktop.engine import Engine
+from worktop.formats.refusals import refuses_reasoning
 from worktop.integrations.langchain.fitting import FittedMessages, fit_messages, ready_tools
 
 
@@ -28,15 +30,27 @@ class WorktopMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         fitted = self._fit(request)
+        try:
+            return _observed(fitted, handler(_overridden(request, fitted)))
+        except Exception as error:
+            if not refuses_reasoning(str(error)):
+                raise
+        fitted = self._fit(request, drop_reasoning=True)
         return _observed(fitted, handler(_overridden(request, fitted)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         fitted = await to_thread.run_sync(self._fit, request)
+        try:
+            return _observed(fitted, await handler(_overridden(request, fitted)))
+        except Exception as error:
+            if not refuses_reasoning(str(error)):
+                raise
+        fitted = await to_thread.run_sync(partial(self._fit, request, drop_reasoning=True))
         return _observed(fitted, await handler(_overridden(request, fitted)))
 
-    def _fit(self, request: ModelRequest[Any]) -> FittedMessages:
+    def _fit(self, request: ModelRequest[Any], drop_reasoning: bool = False) -> FittedMessages:
         return fit_messages(
             self._engine,
             request.model.bind(**{"tool_choice": request.tool_choice, **request.model_settings}),
@@ -44,6 +58,7 @@ class WorktopMiddleware(AgentMiddleware[Any, Any]):
             tools=request.tools,
             schema=_output_schemas(request.response_format),
             user=self._user(request.runtime.context) if self._user else None,
+            drop_reasoning=drop_reasoning,
         )
 
 
