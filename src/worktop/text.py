@@ -7,6 +7,7 @@ _HAN = re.compile(r"[\u3400-\u9fff]")
 _KANA_OR_HANGUL = re.compile(r"[\u3041-\u30fa\uac00-\ud7af]")
 _LETTER = re.compile(r"[A-Za-z]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_SLICE = 2**16  # characters
 
 
 def fence_for(text: str) -> str:
@@ -40,4 +41,11 @@ def _encodable(text: str, encoding: str) -> str:
 
 def well_formed(text: str) -> str:
     """Without lone surrogates, which SDKs cannot encode and providers refuse."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    if text.isascii():
+        return text
+    try:
+        for at in range(0, len(text), _SLICE):  # many times quicker than the pattern
+            text[at : at + _SLICE].encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text)
+    return text

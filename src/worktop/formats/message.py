@@ -1,7 +1,7 @@
 """A private copy of one message, with its identity. The limits on size and nesting are enforced here."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any
 
@@ -16,6 +16,7 @@ from worktop.text import well_formed
 MAX_MESSAGES = 200_000
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+_SLICE = 2**20  # characters
 
 
 _IMMUTABLE = {str, int, float, bool, type(None)}
@@ -78,13 +79,41 @@ _to_sorted_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), so
 
 def encode(value: Any) -> bytes:
     """JSON that `json.loads` reads back exactly, lone surrogates included."""
-    return _to_json(value).encode("utf-8", "surrogatepass")
+    return b"".join(_encoded(value, _to_json))
+
+
+def _encoded(value: Any, to_json: Callable[[Any], str]) -> Iterator[bytes]:
+    """In slices, where it holds a huge text. One emoji makes each whole copy of that four times its size in UTF-8."""
+    if not _holds_huge_text(value):
+        yield to_json(value).encode("utf-8", "surrogatepass")
+    elif type(value) is str:
+        yield b'"'
+        for at in range(0, len(value), _SLICE):
+            yield to_json(value[at : at + _SLICE])[1:-1].encode("utf-8", "surrogatepass")
+        yield b'"'
+    elif type(value) is list:
+        for at, child in enumerate(value):
+            yield b"," if at else b"["
+            yield from _encoded(child, to_json)
+        yield b"]"
+    else:
+        for at, key in enumerate(sorted(value) if to_json is _to_sorted_json else value):
+            yield (b"," if at else b"{") + encode({key: 0})[1:-2]
+            yield from _encoded(value[key], to_json)
+        yield b"}"
+
+
+def _holds_huge_text(value: Any) -> bool:
+    kind = type(value)
+    if kind is str:
+        return len(value) > _SLICE
+    return (kind is dict or kind is list) and any(map(_holds_huge_text, value.values() if kind is dict else value))
 
 
 def plain_copy(value: Any, path: str) -> Any:
     """As plain JSON values. It shares its strings with `value`, so that comparing the two later is quick."""
     try:
-        size = len(encode(value))
+        size = sum(map(len, _encoded(value, _to_json)))
         if size <= MAX_MESSAGE_BYTES:
             return _copied(value, MAX_DEPTH)
     except RecursionError:
@@ -119,7 +148,10 @@ def deeper_than(value: Any, depth: int) -> bool:
 
 def identity(raw: Any) -> bytes:
     """A hash that stays the same when a client moves its cache markers or respells a text as one text part."""
-    return blake2b(_to_sorted_json(_essence(raw)).encode("utf-8", "surrogatepass"), digest_size=12).digest()
+    digest = blake2b(digest_size=12)
+    for piece in _encoded(_essence(raw), _to_sorted_json):
+        digest.update(piece)
+    return digest.digest()
 
 
 def _essence(node: Any) -> Any:

@@ -113,8 +113,8 @@ class Recall:
         texts = list(map(self._unread.__getitem__, queue))
         order: Iterable[int] = queue
         if sum(map(len, texts)) > READ_PER_SEARCH:
-            lowered = list(map(str.lower, texts))
-            promising = self._promising(wanted, queue, lambda word: [at for at, t in enumerate(lowered) if word in t])
+            lowered = [(at, part) for at, text in enumerate(texts) for part in _lowered(text)]
+            promising = self._promising(wanted, queue, lambda word: list({at for at, t in lowered if word in t}))
             order = chain(promising, reversed(queue))
         left: float = READ_PER_SEARCH
         for key in order:
@@ -170,6 +170,11 @@ class Recall:
         by_key = np.full(max(given.max(), held.max(initial=0)) + 2, -1)  # the last is for the key -1
         by_key[given] = np.arange(len(given))
         return by_key.take(held)
+
+
+def _lowered(text: str) -> list[str]:
+    """In slices that overlap by a word: one emoji would make a whole copy take four bytes for each character."""
+    return [text[at : at + LONGEST_READ + 100].lower() for at in range(0, len(text), LONGEST_READ)]
 
 
 def _with_neighbours(own: Floats, places: np.ndarray) -> Floats:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 _SENTENCE_END = re.compile(r"[。！？；]+[”’」』）]*\s*|[.!?](?<![.!?]{2})[.!?]*+[\"')\]”’]*\s+|\n\s*")
@@ -23,7 +24,7 @@ def size(text: str) -> float:
 
 def chunks(text: str, limit: int) -> list[str]:
     """Passages of at most `limit` in `size`, each opening with the last sentences of the one before."""
-    if size(text) <= limit:
+    if len(text) <= 4 * limit and size(text) <= limit:
         return [text.strip()] if text.strip() else []
     passages: list[str] = []
     held: list[str] = []
@@ -60,7 +61,7 @@ def sections(text: str) -> Iterator[Section]:
 
 def _sentences(text: str, limit: int) -> Iterator[str]:
     start = 0
-    for end in [*(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]:
+    for end in chain((match.end() for match in _SENTENCE_END.finditer(text)), [len(text)]):
         while size(text[start : min(end, start + 4 * limit + 1)]) > limit:
             cut = start + _clause_length(text[start : start + 4 * limit], limit)
             yield text[start:cut]

@@ -9,7 +9,7 @@ import string
 from dataclasses import dataclass
 from functools import cache
 
-from worktop.tokens.vocabulary import Count, o200k
+from worktop.tokens.vocabulary import HUGE, Count, in_pieces, o200k
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,8 @@ def estimator(weights: Weights) -> Count:
     def count(text: str) -> int:
         if not text:
             return 0
+        if len(text) > HUGE:
+            return in_pieces(count, text)
         data = text.encode("utf-8", "surrogatepass")
         hundredths = sum(data.translate(table)) - _ZERO * len(data)
         return max(1, round(scale * o200k(text) + hundredths / 100))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
+from worktop.cache import Cache
 from worktop.errors import MissingExtra, SettingsError, WorktopError
 
 Count = Callable[[str], int]
@@ -25,14 +26,19 @@ _O200K_WORDS = (
 _PIECE = 4096
 # No token spans the end of a word or number, so a cut there changes nothing.
 _WORD_END = re.compile(r'[^\W_](?=[ \n\r\t,.:;"()，。、])')
+HUGE = 2**20  # characters
+EXACT_TOKENS = 2_200_000
+"""More than nearly any window holds. Past so many tokens in one text, the rest is estimated from samples."""
+_SAMPLES, _SAMPLING_MARGIN = 256, 1.02
 
+_huge_counts = Cache[tuple[Count, int, int], int](64)  # a call counts one text as a message, as a part and so on
 _loading = threading.Lock()
 
 
 def o200k(text: str) -> int:
     """Tokens in OpenAI's vocabulary. The names of special tokens are ordinary text, as they are to the API."""
     if len(text) > _PIECE:
-        return _in_pieces(o200k, text)
+        return in_pieces(o200k, text)
     return len(_encode(text))
 
 
@@ -64,9 +70,23 @@ def _load_o200k(path: str) -> Callable[[str], list[int]]:
     return encoding.encode_ordinary
 
 
-def _in_pieces(count: Count, text: str) -> int:
+def in_pieces(count: Count, text: str) -> int:
+    if len(text) <= HUGE:
+        return _sum_of_pieces(count, text)
+    key = count, len(text), hash(text)
+    if (total := _huge_counts.get(key)) is None:
+        total = _sum_of_pieces(lru_cache(_SAMPLES)(count), text)  # a flood repeats its pieces, and is slow to encode
+        _huge_counts.put(key, total)
+    return total
+
+
+def _sum_of_pieces(count: Count, text: str) -> int:
     total = start = 0
-    while len(text) - start > _PIECE:
+    while (left := len(text) - start) > _PIECE:
+        if total > EXACT_TOKENS and left > _SAMPLES * _PIECE:
+            places = (start + left * number // _SAMPLES for number in range(_SAMPLES))
+            sampled = sum(count(text[at : at + _PIECE]) for at in places)
+            return total + round(sampled * left / (_SAMPLES * _PIECE) * _SAMPLING_MARGIN)
         limit = start + _PIECE
         word_end = _WORD_END.search(text, start + _PIECE // 2, limit)
         end = word_end.end() if word_end else limit
@@ -105,7 +125,7 @@ def _load_file(path: str, modified: int) -> Count:
 
     def count(text: str) -> int:
         if len(text) > _PIECE:
-            return _in_pieces(count, text)
+            return in_pieces(count, text)
         if not text.isascii():
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # it refuses lone surrogates
         return len(tokenizer.encode(text, add_special_tokens=False).ids)

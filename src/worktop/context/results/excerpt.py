@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from worktop.context.lines import facts, segments, template, words
+from worktop.context.results.skimming import skimmed
 from worktop.context.results.unwrap import readable
 from worktop.formats import Message
 from worktop.text import well_formed
@@ -19,6 +20,8 @@ GAP_TOKENS = 5
 MOST_CANDIDATES = 5_000
 MOST_PASSED_OVER = 50_000
 """Tokens of lines that did not fit, after which the search for one that does is given up."""
+MOST_RANKED = 6_000_000
+"""Characters. Of a longer text, only the most promising blocks are split into lines and ranked."""
 
 # What a line is worth for being the first or last, matching the request best, and what it holds.
 OPENING, CLOSING, ASKED, TROUBLE, DEFINITION, NEW_FACT = 2, 1.5, 3, 2, 0.7, 0.3
@@ -63,6 +66,11 @@ def excerpt(
 
 
 def _ranked(text: str, asked: str) -> _Ranking:
+    if len(text) > MOST_RANKED:
+        total, found = skimmed(text, words(asked), _TROUBLE.pattern.split("|"))
+        numbers = list(found)
+        order = [numbers[at] for at in _by_worth(list(found.values()), asked)]
+        return _Ranking(total, order, {at: found[at] for at in order}, dict.fromkeys(order))
     lines, parents = _lines(text)
     ranking = _Ranking(len(lines), _by_worth(lines, asked), {}, {})
     at: int | None

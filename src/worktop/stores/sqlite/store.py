@@ -40,6 +40,7 @@ MIGRATIONS = [
     ],
 ]
 
+LARGE_RECORD = 2**20  # bytes: it is written in place, since SQLite would copy a parameter twice
 PAGE = 1_000  # sessions listed at a time, since calls wait meanwhile
 
 
@@ -69,7 +70,7 @@ class SQLiteStore:
                 db.execute(
                     "UPDATE sessions SET length = ?, updated = ? WHERE id = ?", (end.length, time.time(), session)
                 )
-            db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, at.length, rest))
+            _insert_record(db, session, at.length, rest)
             for part in parts:
                 db.execute("INSERT OR IGNORE INTO parts VALUES (NULL, ?, ?)", (part.hash, part.body))
                 db.execute(
@@ -175,6 +176,16 @@ class SQLiteStore:
 
     def close(self) -> None:
         self.database.close()
+
+
+def _insert_record(db: sqlite3.Connection, session: int | None, number: int, body: bytes) -> None:
+    if len(body) < LARGE_RECORD:
+        db.execute("INSERT INTO records VALUES (?, ?, ?)", (session, number, body))
+        return
+    sql = "INSERT INTO records VALUES (?, ?, zeroblob(?)) RETURNING rowid"
+    ((row,),) = db.execute(sql, (session, number, len(body))).fetchall()
+    with db.blobopen("records", "body", row) as blob:
+        blob.write(body)
 
 
 def _records(db: sqlite3.Connection, session: int | None, start: int, stop: int) -> list[bytes]:
