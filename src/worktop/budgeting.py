@@ -13,6 +13,7 @@ from worktop.context.history import latest_request
 from worktop.context.inputs import PlanInput
 from worktop.context.needs import Gathered
 from worktop.formats import Format
+from worktop.log.billing import last_cache_state
 from worktop.log.calibrations import Calibrations
 from worktop.log.log import Log
 from worktop.log.match import Match
@@ -102,6 +103,7 @@ class Budgeter:
             summaries=log.summaries,
             has_compactor=self._has_compactor,
             shaped_tools=self._shaped_tools,
+            cache=last_cache_state(log, found),
         )
         if found.base and found.shared == len(found.base.entries):
             inputs.counted = found.shared, found.base.tokens
@@ -132,7 +134,7 @@ class Budgeter:
             alternate=alternate and fmt.routed,
             markers=settings.cache_markers and model.cache_marker in fmt.cache_markers,
             choice=choice,
-            added=Added(added, own.tools.hash) if added else None,
+            added=Added(added, own.tools.hash, own.tools_tokens(counter, counted_by)) if added else None,
         )
         return Budgeted(call, catalogue, prefix, config, inputs)
 

@@ -154,7 +154,7 @@ class Engine:
             if notes or instructions:
                 raise InvalidInput(f"With {holder}, a request passes through: it takes no notes or instructions.")
             remark = f"Passed through unchanged: with {holder}, the history is held by the provider."
-            return Fitted(dict(request), fmt.api, partial(Report, model=model, api=fmt.api, remarks=[remark]))
+            return Fitted(dict(request), fmt.api, lambda _: Report(model=model, api=fmt.api, remarks=[remark]))
         with tracing.span("fit", model) as span:
             fitted = self._pipeline.fit(
                 FitCall(request, fmt, model, key, window, notes, instructions, workflow, add_tools, drop_reasoning)

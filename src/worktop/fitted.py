@@ -1,16 +1,18 @@
 """What `Engine.fit` returns."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
-from worktop import tokens, tracing
+from worktop import tracing
 from worktop.errors import InvalidInput
-from worktop.formats import Json
+from worktop.formats import Json, format_named
+from worktop.formats.base import TokenUsage
 from worktop.report import Report
 from worktop.session import Session
 
 Answer = Callable[[str, str | Mapping[str, Any]], str]
+MOST_TOKENS = 2**32
+"""A count above this is a server's mistake."""
 
 
 class Fitted:
@@ -18,12 +20,13 @@ class Fitted:
         self,
         request: Json,
         api: str,
-        report: Callable[[], Report],
+        report: Callable[[TokenUsage | None], Report],
         session: Session | None = None,
         answer: Answer | None = None,
         calibrate: Callable[[int], None] | None = None,
         added_tools: tuple[str, ...] = (),
         origins: Callable[[], list[list[Json]]] | None = None,
+        keep_usage: Callable[[TokenUsage], None] | None = None,
     ) -> None:
         self.request = request
         """Ready to send. Messages that did not change are the caller's own objects."""
@@ -31,19 +34,32 @@ class Fitted:
         """None if the request passed through."""
         self.added_tools = added_tools
         """Those of `add_tools` that are in the request."""
-        self._api, self._report, self._answer, self._calibrate = api, report, answer, calibrate
-        self._origins = origins
+        self._api, self._make_report, self._answer, self._calibrate = api, report, answer, calibrate
+        self._origins, self._keep_usage = origins, keep_usage
+        self._usage: TokenUsage | None = None
+        self._report: Report | None = None
 
-    @cached_property
+    @property
     def report(self) -> Report:
-        return self._report()
+        """Its cached tokens and its cost are estimates until `observe` has the provider's own."""
+        self._report = self._report or self._make_report(self._usage)
+        return self._report
 
     def observe(self, usage: Any) -> None:
-        """Correct later counts by the `usage` of the provider's reply to this request, or by its input tokens."""
+        """Take in the `usage` of the provider's reply to this request, or just its input tokens.
+
+        It corrects later counts, and puts what was billed in the report.
+        """
         usage = usage.model_dump() if hasattr(usage, "model_dump") else usage
-        reported = usage if type(usage) is int else tokens.input_tokens(usage, self._api)
-        if self._calibrate and reported:
-            self._calibrate(reported)
+        if not isinstance(usage, TokenUsage):
+            usage = TokenUsage(usage) if type(usage) is int else format_named(self._api).usage(usage)
+        if not (usage.input and 0 < usage.input <= MOST_TOKENS):
+            return
+        if self._calibrate:
+            self._calibrate(usage.input)
+        if self._keep_usage and usage.reports_cache and max(filter(None, usage)) <= MOST_TOKENS:
+            self._usage, self._report = usage, None
+            self._keep_usage(usage)
 
     def answer(self, name: str, arguments: str | Mapping[str, Any]) -> str:
         """The result of the model's call to one of `Engine.ready_tools`. It reaches only what this call could."""

@@ -20,6 +20,7 @@ from worktop.context.render import render
 from worktop.errors import DoesNotFit, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.gather import Gatherer
+from worktop.log.billing import cache_state, markers_in
 from worktop.log.log import Log
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.match import GivenHistory, Match, Reader, match
@@ -142,6 +143,10 @@ class Pipeline:
             entry.tokens, entry.counted_by = inputs.tokens(entry), inputs.counter_name
         record = record_of(log, target, found, decision.budgeted.config, decision.plan)
         record.blobs, record.remarks = decision.budgeted.prefix.blobs(target.blobs), decision.remarks
+        items, config = decision.plan.items, decision.budgeted.config
+        theirs = markers_in(parsed.call.request, parsed.system, parsed.history.given, items, inputs)
+        record.cache = cache_state(target.calls + 1, inputs, found, config, items, record.cached, theirs)
+        record.usage = dict(target.usage)
         return record if self.logs.append(target, record, new, parsed.prefix_hashes) else None
 
     def _start_background_work(self, decision: _Decision, log: Log, found: Match) -> None:
@@ -159,7 +164,6 @@ class Pipeline:
         request = call.request
         if config.choice:
             request = {**request, "tools": [request["tools"][at] for at in toolbox.shown(config.choice.names)]}
-        marked = config.markers and counted * config.calibration.scale >= inputs.model.cache_minimum
         request = render(
             call.fmt,
             request,
@@ -168,7 +172,7 @@ class Pipeline:
             branch.entries,
             given,
             alternate=config.alternate,
-            marked_from=(record.cached or 0) if marked else None,
+            cache=record.cache,
         )
         epoch = log.cursor.epoch
         visible = VisibleHistory(branch.entries, config, epoch) if parsed.prefix_hashes else None
@@ -186,4 +190,5 @@ class Pipeline:
             partial(self.budgeter.calibrations.observe, log, config, counted) if comparable else None,
             config.added.names if config.added else (),
             partial(origins, call.fmt, branch.items, branch.entries, given, config.alternate),
+            partial(log.keep_usage, epoch, log.calls),
         )

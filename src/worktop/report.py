@@ -1,10 +1,14 @@
 """What happened in one call. It is derived from the call's record, so a stored session explains itself later too."""
 
+from collections.abc import Iterable
+
 import msgspec
 
+from worktop.context.caching import Bill
 from worktop.context.inputs import size
+from worktop.formats.base import TokenUsage
 from worktop.log.log import Branch
-from worktop.log.records import CallRecord, SummaryRecord
+from worktop.log.records import CallRecord, Record, SummaryRecord
 from worktop.tokens import Model, model_facts
 
 LAYERS = ("tools", "system", "pinned", "digest", "history", "notes", "instructions")
@@ -35,9 +39,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     rewrite: str | None = None
     """Why the window was rewritten, if it was."""
     cached_tokens: int = 0
-    """The start of this request that repeats the last one, if it is long enough for the provider to cache."""
+    """The start of this request that the provider reads from its cache."""
     cached_through: str | None = None
-    """The handle or layer at which that ends."""
+    """The handle or layer at which that is expected to end."""
+    written_tokens: int = 0
+    """Written to the cache, where the provider charges for that."""
+    cache_seconds: int = 0
+    """How long what this call writes is meant to last. Zero if it writes nothing."""
+    reported_tokens: int | None = None
+    """The input by the provider's count. Where it is set, the cached and written tokens and the cost are as billed."""
     full_tokens: int = 0
     """Of the request as it was given."""
     cost_units: float = 0
@@ -46,7 +56,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """What the summariser has read and written since the session's last call."""
     summary_cost_units: float = 0
     full_cost_units: float = 0
-    """The same for sending everything."""
+    """The same for a client that sends everything and marks its last message."""
     price: float | None = None
     """USD for one uncached token, where known."""
     citations: dict[int, str] = {}
@@ -82,7 +92,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
             "layers: " + ", ".join(f"{layer} {tokens:,}" for layer, tokens in self.layers.items() if tokens),
             f"cached: {self.cached_tokens:,} tokens"
             + (f", through {self.cached_through}" if self.cached_through else ""),
-            f"cost: {cost}",
+            f"cost: {cost}" + (", as billed" if self.reported_tokens else ""),
             *([f"summariser: {self.summary_tokens:,} tokens, in the cost"] if self.summary_tokens else []),
             *([f"rewrite: {self.rewrite}"] if self.rewrite else []),
             f"kept: {self.kept} messages",
@@ -115,8 +125,8 @@ _ADDED = {
 }
 
 
-def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Report:
-    """`branch` is as `record` left it."""
+def report_of(session: str, call: int, record: CallRecord, branch: Branch, usage: TokenUsage | None = None) -> Report:
+    """`branch` is as `record` left it, and `usage` is what the provider reported for the call."""
     config, items = branch.config, branch.items
     model, scale = model_facts(config.model), config.calibration.scale
     layers = dict.fromkeys(LAYERS, 0) | {"tools": config.tools_tokens, "system": config.system_tokens}
@@ -124,17 +134,16 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
         layers[item.layer] += item.tokens
     layers = {layer: round(tokens * scale) for layer, tokens in layers.items()}
 
-    fixed, cached, full_cached, through = config.system_tokens + config.tools_tokens, 0, 0, None
-    if record.cached is not None:
-        cached, through = fixed + size(items[: record.cached]), "system"
-        full_cached = fixed + branch.shared_tokens
-        if record.cached:
-            last = items[record.cached - 1]
-            through = last.layer if last.text else branch.entries[last.at].handle()
-    unchosen = config.choice.catalogue_tokens - config.tools_tokens if config.choice else 0
-    full_cached += unchosen if full_cached else 0
-    tokens, full = sum(layers.values()), round((fixed + unchosen + branch.tokens) * scale)
-    cached = min(round(cached * scale), tokens) if cached >= model.cache_minimum else 0
+    expected, full = (record.cache.bill, record.cache.full_bill) if record.cache else _bills(model, record, branch)
+    bill, full_scale = _scaled(expected, sum(layers.values())), scale
+    if usage and usage.input:
+        long = usage.written * bool(expected.written_long) if usage.written_long is None else usage.written_long
+        bill = Bill(usage.input, usage.cached, usage.written, long)
+        if 1 / 2 < usage.input / max(expected.tokens, 1) < 2:  # both sides of a saving go by the same count
+            full_scale = usage.input / expected.tokens
+    through = expected.cached
+    if record.cache and through:  # a provider may read in steps
+        through = min(through + model.cache_step - 1, record.cache.repeated)
     summarising = round(sum(_summary_cost(model, work) for work in branch.summarised), 1)
     return Report(
         session=session,
@@ -148,24 +157,61 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch) -> Re
         kept=sum([item.text is None for item in items]),
         changes=_changes(branch),
         rewrite=record.rewrite,
-        cached_tokens=cached,
-        cached_through=through if cached else None,
-        full_tokens=full,
-        cost_units=_cost(model, tokens, cached) + summarising,
+        cached_tokens=bill.cached,
+        cached_through=_cached_through(branch, through) if bill.cached else None,
+        written_tokens=bill.written if model.cache_write > 1 else 0,
+        cache_seconds=_lifetime(model, record),
+        reported_tokens=usage.input if usage else None,
+        full_tokens=round(full.tokens * scale),
+        cost_units=round(model.input_units(*bill) + summarising, 1),
         summary_tokens=sum(work.read + work.wrote for work in branch.summarised),
         summary_cost_units=summarising,
-        full_cost_units=_cost(model, full, min(round(full_cached * scale), full)),
+        full_cost_units=round(model.input_units(*_scaled(full, round(full.tokens * full_scale))), 1),
         price=model.input_price,
         citations={ref.number: ref.id.split("|", 2)[2] for item in items for ref in item.refs if ref.number},
         remarks=[*record.remarks, *dict.fromkeys(work.failure for work in branch.summarised if work.failure)],
     )
 
 
-def _cost(model: Model, tokens: int, cached: int) -> float:
-    if tokens < model.cache_minimum:
-        return tokens
-    cached = cached if cached >= model.cache_minimum else 0
-    return round(cached * model.cache_read + (tokens - cached) * model.cache_write, 1)
+def usage_in(records: Iterable[Record]) -> dict[int, TokenUsage]:
+    """What the provider reported, by call."""
+    return {call: usage for one in records if isinstance(one, CallRecord) for call, usage in one.usage.items()}
+
+
+def _scaled(bill: Bill, tokens: int) -> Bill:
+    return Bill(*(round(count * tokens / max(bill.tokens, 1)) for count in bill))
+
+
+def _bills(model: Model, record: CallRecord, branch: Branch) -> tuple[Bill, Bill]:
+    """For a record that does not say what was in the cache: all that repeats the last call is taken to be."""
+
+    def bill(tools: int, history: int, repeated: int) -> Bill:
+        fixed = branch.config.system_tokens + tools
+        if fixed + history < model.cache_minimum:
+            return Bill(fixed + history)
+        cached = fixed + repeated if record.cached is not None and fixed + repeated >= model.cache_minimum else 0
+        return Bill(fixed + history, cached, fixed + history - cached)
+
+    return (
+        bill(branch.config.tools_tokens, size(branch.items), size(branch.items[: record.cached])),
+        bill(branch.config.given_tools_tokens, branch.tokens, branch.shared_tokens),
+    )
+
+
+def _cached_through(branch: Branch, cached: int) -> str | None:
+    left, last = cached - branch.config.system_tokens - branch.config.tools_tokens, None
+    for item in branch.items:
+        if left <= 0:
+            break
+        left, last = left - item.tokens, item
+    if last is None:
+        return "system" if cached else None
+    return last.layer if last.text else branch.entries[last.at].handle()
+
+
+def _lifetime(model: Model, record: CallRecord) -> int:
+    used = [entry for entry in record.cache.entries if not entry.idle] if record.cache else []
+    return 0 if not used else model.long_cache_seconds if used[-1].long else model.cache_seconds
 
 
 def _summary_cost(model: Model, work: SummaryRecord) -> float:

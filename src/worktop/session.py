@@ -18,7 +18,7 @@ from worktop.formats.base import expect
 from worktop.log.log import Branch, Log
 from worktop.log.logs import UNNAMED, Logs
 from worktop.log.records import CallRecord, PinRecord, RequestConfig, RetractionRecord, RunRecord, decode
-from worktop.report import Report, report_of
+from worktop.report import Report, report_of, usage_in
 from worktop.stores import Cursor, Key
 from worktop.text import well_formed
 
@@ -96,11 +96,12 @@ class Session:
 
     def report(self, call: int) -> Report:
         """Of an earlier call, by its number from 1."""
-        log = Log(self._key)
-        for body in self._logs.store.read(self._key, Cursor())[1]:
-            log.apply(record := decode(body))
+        log, unstored = Log(self._key), dict(self._log().usage)
+        records = list(map(decode, self._logs.store.read(self._key, Cursor())[1]))
+        for record in records:
+            log.apply(record)
             if isinstance(record, CallRecord) and log.calls == call and log.head:
-                return report_of(self.id, call, record, log.head)
+                return report_of(self.id, call, record, log.head, (usage_in(records) | unstored).get(call))
         raise NotFound(f"Session {self.id!r} has no call {call}.")
 
     def read(self, handle: str, page: int = 1, size: int = PAGE_SIZE) -> Page:

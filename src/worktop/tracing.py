@@ -137,7 +137,8 @@ class Span:
                 "gen_ai.usage.input_tokens": counts.input,
                 "gen_ai.usage.output_tokens": counts.output if usage else None,
                 "gen_ai.usage.cache_read.input_tokens": counts.cached if usage else None,
-                "gen_ai.usage.cache_creation.input_tokens": counts.written or None,
+                "gen_ai.usage.cache_write.input_tokens": counts.written or None,
+                "gen_ai.usage.reasoning.output_tokens": counts.reasoning or None,
             }
         )
         if self._captures and messages:

@@ -244,7 +244,7 @@ def test_the_margin_grows_with_the_uncertainty(engine):
 def test_the_report_says_where_the_cached_prefix_ends(engine):
     talk = Conversation().user("Go.").chat(15)
     first, second = engine.send(talk).report, engine.send(talk.chat(1)).report
-    assert (first.cached_tokens, second.cached_tokens, second.cached_through) == (0, first.tokens, "#31")
+    assert (first.cached_tokens, second.cached_tokens, second.cached_through) == (0, first.tokens // 128 * 128, "#31")
     assert 0 < second.cost < first.cost
 
 

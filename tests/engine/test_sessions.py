@@ -219,7 +219,7 @@ def test_memory_stays_bounded_and_an_evicted_session_goes_on(engines):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 3 * 2**20
-    assert engine.send(talk.chat(1)).report.cached_tokens == first.report.tokens
+    assert engine.send(talk.chat(1)).report.cached_tokens == first.report.tokens // 128 * 128
 
 
 def test_a_damaged_record_fails_every_call_and_leaves_nothing_half_read():

@@ -26,15 +26,16 @@ class Received(NamedTuple):
 class Provider:
     """Checks each request, then answers with the next of `script`, or with "OK" once that has run out.
 
-    A step is a text, a `Reply`, a `Failure`, or a function from the request to one of those.
+    A step is a text, a `Reply`, a `Failure`, or a function from the request to one of those. With a
+    `PromptCache`, usage is that of its bill.
 
         with Provider("Hello", window=8_000) as provider:
             openai.OpenAI(base_url=provider.url + "/v1", api_key="test")
             anthropic.Anthropic(base_url=provider.url, api_key="test")
     """
 
-    def __init__(self, *script, window=None, count=rough_count):
-        self.script, self.window, self.count = deque(script), window, count
+    def __init__(self, *script, window=None, count=rough_count, cache=None):
+        self.script, self.window, self.count, self.cache = deque(script), window, count, cache
         self.received = []
         self._lock = threading.Lock()
 
@@ -51,7 +52,10 @@ class Provider:
         step = step(request) if callable(step) else step
         if isinstance(step, Failure):
             return step
-        return body_of(Reply(step) if isinstance(step, str) else step, request, api, serial, self.count(request))
+        bill = self.cache and self.cache.bill(request)
+        tokens = bill.tokens if bill else self.count(request)
+        body = body_of(Reply(step) if isinstance(step, str) else step, request, api, serial, tokens)
+        return body | {"usage": body["usage"] | bill.usage(api)} if bill else body
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)

@@ -180,6 +180,8 @@ def _anthropic(request, messages):
     for at, message in enumerate(messages):
         need(message["role"] in ("user", "assistant", "system"), f"messages.{at}.role: unexpected role")
         need(message.get("content") or message["role"] == "system", f"messages.{at}: content must not be empty")
+        if message.get("clear_at") == "next_user_message":
+            need(not any("cache_control" in one for one in parts(message["content"])), "clear_at cannot be cached")
     turns = [
         (role, [block for message in run for block in parts(message.get("content"))])
         for role, run in groupby(messages, key=lambda message: message["role"])

@@ -44,7 +44,7 @@ def spent_on(model: Model, reply: Reply, count: Callable[[], int]) -> Mapping[st
     usage, facts = model.fmt.usage(reply.usage), tokens.model_facts(model.name)
     read = usage.input or count()
     written = usage.output or len(str(reply.messages).encode(errors="replace")) // 4
-    units = read + usage.cached * (facts.cache_read - 1) + usage.written * (facts.cache_write - 1)
+    units = facts.input_units(read, usage.cached, usage.written, usage.written_long or 0)
     input_price, output_price = prices(model) or (0, 0)
     cost = round((units * input_price + written * output_price) * NANO)
     return {"model_calls": 1, "input_tokens": read, "output_tokens": written, "nanodollars": cost}

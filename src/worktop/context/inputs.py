@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from worktop.context.caching import CacheState
 from worktop.context.history import Entry
 from worktop.context.needs import Gathered
 from worktop.formats import Call, Format, MessageEdit
@@ -88,6 +89,8 @@ class PlanInput:
     """The tools for which the user gave a shaper."""
     counted: tuple[int, int] = (0, 0)
     """How many of the first entries have been added up already, and their tokens."""
+    cache: CacheState | None = None
+    """As the last call of this history left it."""
 
     @cached_property
     def history_tokens(self) -> int:

@@ -6,13 +6,17 @@ from itertools import chain
 from typing import Any
 
 from worktop.context.attachments import message_of_text
+from worktop.context.caching import CacheState
 from worktop.context.history import Entry
 from worktop.context.inputs import ContextItem
 from worktop.formats import Format, Json
 from worktop.formats.chat import alternating
 from worktop.formats.content import unmarked
-from worktop.formats.markers import add_breakpoint, add_markers
-from worktop.tokens import model_facts
+from worktop.formats.markers import ClientMarkers, add_breakpoints, add_markers
+from worktop.tokens import Model, model_facts
+
+NEAR = 5
+"""Items. Within so many of a marker, the provider finds an earlier entry by itself."""
 
 
 def messages_of(fmt: Format, item: ContextItem, entries: Sequence[Entry], given: Sequence[Json]) -> list[Json]:
@@ -47,14 +51,11 @@ def render(
     given: Sequence[Json],
     *,
     alternate: bool = False,
-    marked_from: int | None = None,
+    cache: CacheState | None = None,
 ) -> Json:
-    """`request` with the plan as its messages. Those shown unchanged are the objects in `given`.
-
-    `marked_from` asks for cache markers, and is the number of items that the last call cached.
-    """
+    """`request` with the plan as its messages. Those shown unchanged are the objects in `given`."""
     shown = [messages_of(fmt, item, entries, given) for item in items]
-    return assemble(fmt, request, system, items, shown, alternate, marked_from)
+    return assemble(fmt, request, system, items, shown, alternate, cache)
 
 
 def assemble(
@@ -64,7 +65,7 @@ def assemble(
     items: Sequence[ContextItem],
     shown: Sequence[list[Json]],
     alternate: bool,
-    marked_from: int | None,
+    cache: CacheState | None,
 ) -> Json:
     """The rest of `render`, once each item has its messages."""
     shown = within_turns(fmt, items, shown)
@@ -74,30 +75,42 @@ def assemble(
     fitted = dict(request)
     if isinstance(request.get(fmt.field), list | tuple) or messages != fmt.messages(request):
         fitted[fmt.field] = messages  # a Responses input that was a string stays one while it can
-    if marked_from is not None and not alternate:
-
-        def places(counts: Sequence[int]) -> list[int]:
-            ends = (len(system) + sum(map(len, shown[:count])) for count in counts if count)
-            return [end - 1 for end in ends if end]
-
-        lasting, kept, cached, pinned = _worth_marking(items, marked_from)
+    if cache and (cache.marks or cache.lifetime == "none"):
+        ends = [len(system) + sum(map(len, shown[:count])) - 1 for count in cache.marks]
         if model_facts(request["model"]).cache_marker == "cache_control":
-            add_markers(fitted, places([lasting, kept, cached, pinned]), len(system))
-        else:  # the provider marks the last message itself
-            for at in places([lasting * (lasting < len(items)), kept, cached * (cached < kept)]):
-                add_breakpoint(messages, at, fmt.text_type)
+            add_markers(fitted, ends, len(system), cache.lifetime)
+        else:
+            add_breakpoints(fitted, messages, ends, fmt.text_type, write=cache.lifetime != "none")
     return fitted
 
 
-def _worth_marking(items: Sequence[ContextItem], cached: int) -> tuple[int, int, int, int]:
-    """Counts of items, or 0: those that will be sent again; those that the next rewrite is likely to keep; those of
-    the last call, where they end too far back for the provider to find by itself; and those that any rewrite keeps."""
-    lasting = len(items)
-    while lasting and items[lasting - 1].layer == "instructions":
-        lasting -= 1
+def lasting_items(items: Sequence[ContextItem]) -> int:
+    """How many of the first items the next call will send again: those ahead of this call's instructions."""
+    lasting, latest = len(items), max((item.at for item in items[-NEAR:]), default=0)
+    for at in range(len(items) - 1, -1, -1):
+        if items[at].layer == "instructions" and (at == lasting - 1 or items[at].at >= latest):
+            lasting = at
+        elif at < lasting - NEAR:  # a closing system message or a reply to continue may follow them
+            break
+    return lasting
+
+
+def worth_marking(items: Sequence[ContextItem], hit: int, theirs: ClientMarkers, model: Model) -> list[int]:
+    """The counts of items to put a marker after, where 0 is the system prompt. `hit` items are in the cache."""
+    lasting = lasting_items(items)
+    # What the next rewrite is likely to keep, and what any rewrite keeps.
     kept = max((at + 1 for at, item in enumerate(items) if item.layer == "digest" or _is_cleared(item)), default=0)
     pinned = next((at for at, item in enumerate(items) if item.layer != "pinned"), 0)
-    return lasting, kept, cached if lasting - cached > 5 else 0, pinned
+    far = hit if lasting - hit > NEAR else 0
+    closing = 0 if theirs.automatic and lasting == len(items) else lasting  # else the provider marks it itself
+    if model.cache_marker == "prompt_cache_breakpoint":
+        return [count for count in dict.fromkeys([closing, kept, far]) if count]
+    wanted = [closing] if theirs.automatic else [closing, kept, far, pinned]
+    # Ours go only after a client's: a short-lived marker may not precede a longer-lived one.
+    counts = [count for count in dict.fromkeys(wanted) if count > max(theirs.places, default=-1) + 1]
+    if not theirs.places and not theirs.automatic:
+        counts.insert(0, 0)
+    return counts[: theirs.free]
 
 
 def _is_cleared(item: ContextItem) -> bool:

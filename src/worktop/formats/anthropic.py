@@ -23,7 +23,7 @@ from worktop.formats.base import (
     role_of,
 )
 from worktop.formats.replies.anthropic import AnthropicReply
-from worktop.formats.shapes import as_count, as_dict, as_list, as_str
+from worktop.formats.shapes import as_count, as_dict, as_list, as_str, has_count
 from worktop.formats.standard import Standard, key_for
 
 ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -170,7 +170,16 @@ class Anthropic(Standard):
         cached, written = as_count(usage, "cache_read_input_tokens"), as_count(usage, "cache_creation_input_tokens")
         total = as_count(usage, "input_tokens") + cached + written
         reported = total and as_dict(usage).get("input_tokens") is not None
-        return TokenUsage(total if reported else None, as_count(usage, "output_tokens"), cached, written)
+        lifetimes = as_dict(usage).get("cache_creation")
+        return TokenUsage(
+            total if reported else None,
+            as_count(usage, "output_tokens"),
+            cached,
+            written,
+            as_count(lifetimes, "ephemeral_1h_input_tokens") if lifetimes else None,
+            has_count(usage, "cache_read_input_tokens", "cache_creation_input_tokens"),
+            as_count(as_dict(usage).get("output_tokens_details"), "thinking_tokens"),
+        )
 
     def key_header(self, key: str) -> tuple[str, str]:
         return "x-api-key", key

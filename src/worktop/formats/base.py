@@ -147,6 +147,12 @@ class TokenUsage(NamedTuple):
     """Of the input, what was read from the cache."""
     written: int = 0
     """Of the input, what was written to it."""
+    written_long: int | None = None
+    """Of that, what was written for the longer lifetime. None if the provider does not say."""
+    reports_cache: bool = False
+    """Whether it says anything about the cache. A server that does not may have one all the same."""
+    reasoning: int = 0
+    """Of the output."""
 
 
 def new_call_id() -> str:

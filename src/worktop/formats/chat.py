@@ -22,8 +22,9 @@ from worktop.formats.base import (
     role_of,
 )
 from worktop.formats.replies.chat import ChatReply
-from worktop.formats.shapes import as_count, as_dict, as_list, as_str
+from worktop.formats.shapes import as_dict, as_list, as_str
 from worktop.formats.standard import OpenAI
+from worktop.formats.usage import usage_of
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -113,13 +114,7 @@ class ChatCompletions(OpenAI):
         return {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
     def usage(self, usage: object) -> TokenUsage:
-        return TokenUsage(
-            as_count(usage, "prompt_tokens") or None,
-            as_count(usage, "completion_tokens") or as_count(usage, "output_tokens"),
-            as_count(as_dict(usage).get("prompt_tokens_details"), "cached_tokens")
-            or as_count(usage, "prompt_cache_hit_tokens"),  # DeepSeek's
-            as_count(usage, "cache_creation_input_tokens"),  # Claude's, from a router
-        )
+        return usage_of(usage, "prompt_tokens", "completion_tokens")
 
     def post(self, client: Any, request: Json, stream: bool) -> Awaitable[Any]:
         if request.get("tools") and "deepseek" in str(request.get("model")).lower():

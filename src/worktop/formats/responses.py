@@ -30,8 +30,9 @@ from worktop.formats.items import (
     PAIRED,
 )
 from worktop.formats.replies.responses import ResponsesReply
-from worktop.formats.shapes import as_count, as_dict, as_json, as_list
+from worktop.formats.shapes import as_dict, as_json, as_list
 from worktop.formats.standard import OpenAI
+from worktop.formats.usage import usage_of
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _OWN_ITEMS = ("_call", "_call_output", "reasoning", "item_reference")
@@ -157,8 +158,7 @@ class Responses(OpenAI):
         return super().agent_request("", messages, tools, schema) | stateless
 
     def usage(self, usage: object) -> TokenUsage:
-        cached = as_count(as_dict(usage).get("input_tokens_details"), "cached_tokens")
-        return super().usage(usage)._replace(cached=cached or as_count(usage, "prompt_cache_hit_tokens"))
+        return usage_of(usage, "input_tokens", "output_tokens")
 
     def _stub(self, call: Call) -> Json:
         if call.built_in:

@@ -24,6 +24,11 @@ def as_count(holder: object, key: str) -> int:
     return value if type(value) is int and value > 0 else 0
 
 
+def has_count(holder: object, *keys: str) -> bool:
+    """Whether any of them is given, if only as zero."""
+    return any(type(as_dict(holder).get(key)) is int for key in keys)
+
+
 def as_json(value: object, *, compact: bool = False) -> str:
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":") if compact else None, default=str)

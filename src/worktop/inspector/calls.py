@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from worktop.context.attachments import message_of_text
+from worktop.context.caching import PAUSE
 from worktop.context.history import Entry
 from worktop.context.inputs import ContextItem
 from worktop.context.render import assemble
@@ -22,7 +23,7 @@ from worktop.formats.content import unmarked
 from worktop.log.log import Branch, Log
 from worktop.log.memories import notes_without_text, restore_text
 from worktop.log.records import CallRecord, Record, RetractionRecord
-from worktop.report import Report, report_of
+from worktop.report import Report, report_of, usage_in
 from worktop.stores import Index, Key
 from worktop.tokens import model_facts
 
@@ -76,7 +77,7 @@ class Calls:
         return _as_stored(final.original if self._show_retracted else final.message)
 
     def __iter__(self) -> Iterator[StoredCall]:
-        log = Log(self._key)
+        log, usage = Log(self._key), usage_in(self._records)
         retractions = [] if self._show_retracted else [r for r in self._records if isinstance(r, RetractionRecord)]
         to_come = Counter(record.number for record in retractions)
         known: dict[tuple[int, int], SentItem] = {}
@@ -91,10 +92,10 @@ class Calls:
             repeated = record.shared if log.head and log.head.id == record.base else 0
             log.apply(record)
             branch = log.branches[next(reversed(log.branches))]
-            report = report_of(self._key.session, log.calls, record, branch)
+            report = report_of(self._key.session, log.calls, record, branch, usage.get(log.calls))
             known = self._shown(branch, to_come, known)
             shown = list(known.values())
-            system, request = self._request(branch, record, report, shown)
+            system, request = self._request(branch, record, shown)
             yield StoredCall(record, report, request, system, branch.entries, repeated, shown, broken_by)
 
     def _shown(
@@ -123,14 +124,11 @@ class Calls:
         message = _as_stored(entry.message)
         return SentItem(item, fmt.apply(message, edit) if edit else [message], withheld)
 
-    def _request(
-        self, branch: Branch, record: CallRecord, report: Report, shown: list[SentItem]
-    ) -> tuple[list[Json], Json]:
+    def _request(self, branch: Branch, record: CallRecord, shown: list[SentItem]) -> tuple[list[Json], Json]:
         config, fmt = branch.config, FORMATS[branch.config.api]
         system, prompt = self._blob(config.system)
         fields: dict[str, Any] = {"tools": self._blob(config.tools), fmt.system_field or "system": prompt}
         request = {"model": config.model, **self._blob(config.options), **{k: v for k, v in fields.items() if v}}
-        marked = config.markers and report.tokens >= model_facts(config.model).cache_minimum
         sent = assemble(
             fmt,
             request | {fmt.field: []},
@@ -138,7 +136,7 @@ class Calls:
             branch.items,
             [one.messages for one in shown],
             config.alternate,
-            (record.cached or 0) if marked else None,
+            record.cache,
         )
         return system, sent
 
@@ -153,6 +151,11 @@ def _broken_by(record: CallRecord, base: Branch | None) -> str | None:
     """`base` is as it stood before the call."""
     if base is None:
         return None if record.cached is not None else "it is the first call"
+    if record.cache and base.cache and record.cache.gap >= PAUSE:
+        if base.cache.lifetime == "none":
+            return "at this pace, the last call was not worth caching"
+        if base.cache.has_expired(model_facts(base.config.model), record.time):
+            return "the cache had expired"
     if record.cached is not None and record.cached >= len(base.items):
         return None
     if record.rewrite:

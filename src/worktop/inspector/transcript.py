@@ -100,6 +100,7 @@ class _Packer:
             "layers": [report.layers.get(layer, 0) for layer in LAYERS],
             "full": report.full_tokens,
             "cached": report.cached_tokens,
+            "reported": report.reported_tokens,
             "repeated": call.record.cached,
             "brokenBy": call.broken_by,
             "rewrite": report.rewrite,

@@ -14,7 +14,7 @@ from worktop.fitted import Fitted, origins_of
 from worktop.formats import FORMATS, Json, tool_name
 from worktop.formats.base import NeutralMessage
 from worktop.formats.content import last_marker
-from worktop.formats.markers import AUTOMATIC
+from worktop.formats.markers import FRAMEWORK_LIFETIME, FRAMEWORK_MARKS
 from worktop.formats.tools import allowed_tools
 from worktop.integrations.edits import Edit, SerializedMessage, edits_of
 from worktop.retrieval import ready
@@ -126,9 +126,10 @@ def _body[T](request: Request[T], items: Sequence[Any]) -> Json:
     if choice := request.tool_choice:
         names = [choice] if isinstance(choice, str) else choice if isinstance(choice, list) else ()
         body["tool_choice"] = choice if isinstance(choice, dict) else allowed_tools(names)
-    # Having one stops the engine from adding any. In Chat Completions, frameworks drop Claude's from results.
+    body |= FRAMEWORK_LIFETIME
+    # In Chat Completions, frameworks drop Claude's markers from results.
     if request.own_markers or fmt.routed:
-        body |= AUTOMATIC
+        body |= FRAMEWORK_MARKS
     if request.output_limit:
         body[fmt.limit_field] = request.output_limit
     if request.schemas:

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from worktop.context.budget import Calibration
+from worktop.context.caching import CacheState
 from worktop.context.history import Entry
 from worktop.context.inputs import ContextItem, Summary
 from worktop.formats import FORMATS, Json, Message, MessageEdit
+from worktop.formats.base import TokenUsage
 from worktop.formats.events import loads
 from worktop.formats.message import encode
 from worktop.log import records
@@ -57,6 +59,7 @@ class Branch:
     """How many of the log's events its plan has taken in."""
     summarised: Sequence[SummaryRecord] = ()
     """The summariser's work that its last call accounts for."""
+    cache: CacheState | None = None
 
     def until(self, length: int, id: int) -> Branch:
         entries = self.entries[:length]
@@ -116,6 +119,8 @@ class Log:
         self._attached: dict[type, object] = {}
         self.calibration: tuple[str, Calibration] | None = None
         """For a model, from the usage reported to this process."""
+        self.usage: dict[int, TokenUsage] = {}
+        """By call: what was reported to this process, until the next call's record takes it."""
 
     @property
     def head(self) -> Branch | None:
@@ -126,6 +131,11 @@ class Log:
         if kind not in self._attached:
             self._attached[kind] = (make or kind)()
         return cast(T, self._attached[kind])
+
+    def keep_usage(self, epoch: str, call: int, usage: TokenUsage) -> None:
+        """It takes no lock, since an event loop calls it."""
+        if epoch == self.cursor.epoch:
+            self.usage[call] = usage
 
     def entries_for(self, messages: Iterable[Message], before: Mapping[bytes, int], now: float) -> list[Entry]:
         """For messages that follow a history with these occurrences. Those that the log lacks get the next numbers."""
@@ -221,7 +231,9 @@ class Log:
         for item in record.items:
             if item.refs:
                 self.citations = max(self.citations, *(ref.number for ref in item.refs))
-        branch.events = len(self.events)
+        branch.events, branch.cache = len(self.events), record.cache
+        for call in record.usage:
+            self.usage.pop(call, None)
         branch.summarised, self._unreported = self._unreported, ()
         if record.rewrite:
             branch.rewritten_at = len(branch.entries)

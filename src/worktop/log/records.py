@@ -9,8 +9,10 @@ from typing import Any
 import msgspec
 
 from worktop.context.budget import Calibration
+from worktop.context.caching import CacheState
 from worktop.context.inputs import ContextItem, Summary
 from worktop.errors import StoreError
+from worktop.formats.base import TokenUsage
 
 
 class _Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -40,6 +42,7 @@ class Added(_Record):
     names: tuple[str, ...]
     given: bytes
     """The hash of the request's own."""
+    given_tokens: int | None = None
 
 
 class RequestConfig(_Record):
@@ -62,6 +65,17 @@ class RequestConfig(_Record):
     choice: Choice | None = None
     added: Added | None = None
 
+    @property
+    def given_tools(self) -> bytes:
+        """The hash of the request's own tools, before any were added or chosen."""
+        return self.added.given if self.added else self.choice.catalogue if self.choice else self.tools
+
+    @property
+    def given_tools_tokens(self) -> int:
+        if self.added and self.added.given_tokens is not None:
+            return self.added.given_tokens
+        return self.choice.catalogue_tokens if self.choice else self.tools_tokens
+
 
 class CallRecord(_Record, tag=0):
     time: float
@@ -80,6 +94,9 @@ class CallRecord(_Record, tag=0):
     blobs: dict[bytes, bytes] = {}
     rewrite: str | None = None
     remarks: list[str] = []
+    cache: CacheState | None = None
+    usage: dict[int, TokenUsage] = {}
+    """What the provider reported for earlier calls, by their numbers. It has no record of its own, to save a write."""
 
 
 class PinRecord(_Record, tag=1):

@@ -134,6 +134,7 @@ class GatewayCall:
     def observe(self) -> None:
         if self._fitted and self._faithful:
             self._fitted.observe(self.reply.body.get("usage"))
+            self.reports[-1] = self._fitted.report
 
     def after_round(self) -> bytes | None:
         """Answer the hidden calls of a round. Returns the next request, or None once the client is to be answered."""

@@ -52,6 +52,8 @@ class RequestLog:
             counts = FORMATS[self.api].usage(usage)
             self.usage["input"] += counts.input or 0
             self.usage["cached"] += counts.cached
+            if counts.written:
+                self.usage["written"] += counts.written
             self.usage["output"] += counts.output
 
     def totals(self) -> Json:
@@ -88,7 +90,9 @@ class Monitor:
         self._requests = counter("requests", "Requests of clients", "api", "status")
         self._layers = counter("sent_tokens", "Input tokens after fitting", "layer")
         self._full = counter("full_tokens", "Input tokens before fitting")
-        self._usage = counter("reported_tokens", "Tokens by the provider's count; input includes cached", "kind")
+        self._usage = counter(
+            "reported_tokens", "Tokens by the provider's count; input includes cached and written", "kind"
+        )
         self._cost = counter("cost_usd", "Input cost after fitting")
         self._rewrites = counter("rewrites", "Rewrites of a window")
         self._extra = counter("extra_rounds", "Further calls to the provider, for recall or after an overflow")

@@ -30,7 +30,24 @@ class Model:
     """The explicit cache marker that the model understands."""
     binds_reasoning: bool = False
     """Whether an edit of the prefix voids the reasoning that follows it."""
+    cache_seconds: int = 600
+    """How long an entry lasts after its last use. Where the provider does not say, it is a guess."""
+    cache_step: int = 1
+    """Tokens are read from the cache in multiples of this."""
+    long_cache_seconds: int = 0
+    """The longer lifetime that the provider sells, if any."""
+    long_cache_write: float = 1.0
+    """As `cache_write`, for that lifetime."""
+    buys_long_cache: bool = False
+    """Whether the engine may ask for it."""
 
+    def input_units(self, tokens: float, cached: float, written: float, written_long: float = 0) -> float:
+        """The cost of a prompt in uncached tokens. `tokens` includes the rest, and `written` the last."""
+        premium = written * (self.cache_write - 1) + written_long * (self.long_cache_write - self.cache_write)
+        return tokens - cached * (1 - self.cache_read) + premium
+
+
+_HOUR = 3600
 
 # OpenAI sets 128,000 tokens of these windows aside for output, whatever the request asks for.
 _GPT_INPUT_CAPS = {400_000: 272_000, 1_050_000: 922_000}
@@ -75,11 +92,26 @@ def _with_family_rules(model: Model) -> Model:
             cache_write=1.25,
             cache_minimum=names.in_force(minimums, version),
             cache_marker="cache_control",
+            cache_seconds=300,
+            long_cache_seconds=_HOUR,
+            long_cache_write=2.0,
+            buys_long_cache=version >= (4, 5),  # not every host has it for older models
             binds_reasoning=version >= ((5, 5) if tier in ("opus", "sonnet", "haiku") else (5, 1)),
         )
     if gpt := names.gpt(name):
         model = replace(model, max_input=_GPT_INPUT_CAPS.get(model.window or 0), binds_reasoning=gpt >= (6, 2))
-        return replace(model, cache_write=1.25, cache_marker="prompt_cache_breakpoint") if gpt >= (5, 6) else model
+        if gpt < (5, 6):
+            return replace(model, cache_step=128, cache_seconds=24 * _HOUR if gpt >= (5, 0) else model.cache_seconds)
+        return replace(
+            model,
+            cache_write=1.25,
+            cache_marker="prompt_cache_breakpoint",
+            cache_seconds=1800,
+            long_cache_seconds=12 * _HOUR,
+            long_cache_write=2.5,
+        )
+    if name.startswith("deepseek") and model.window:
+        return replace(model, cache_seconds=3 * _HOUR)
     if name.startswith(("qwen", "qwq")):
         # DashScope's automatic cache. It also takes markers, but other servers of Qwen models do not.
         return replace(model, cache_read=0.2)

@@ -34,7 +34,8 @@ def due(inputs: PlanInput, previous: PreviousPlan, items: list[ContextItem], cac
     if full and movable > after:
         return BY_FILL
     saves = after < movable * (1 - tuning.LEAST_SAVING)
-    if working and movable > working and saves and (not cached or _pays(inputs, movable, after)):
+    expired = inputs.cache is not None and inputs.cache.has_expired(inputs.model, inputs.now)
+    if working and movable > working and saves and (not cached or expired or _pays(inputs, movable, after)):
         return BY_SIZE
     return None
 
@@ -52,9 +53,7 @@ def _pays(inputs: PlanInput, before: int, after: float) -> bool:
 
     A conversation is expected to go on for about as long as it has lasted.
     """
-    calls, read, write = (
-        min(len(inputs.entries) / 2, LONGEST_HORIZON),
-        inputs.model.cache_read,
-        inputs.model.cache_write,
-    )
+    model, calls = inputs.model, min(len(inputs.entries) / 2, LONGEST_HORIZON)
+    read = model.cache_read
+    write = model.long_cache_write if inputs.cache and inputs.cache.lifetime == "long" else model.cache_write
     return (before - after) * read * calls > after * (write - read)

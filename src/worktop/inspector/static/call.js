@@ -23,17 +23,19 @@ function callFacts(session, call) {
   ];
 }
 
-function cacheAccount({ cached, tokens, repeated, brokenBy, config }) {
+function cacheAccount({ cached, tokens, reported, repeated, brokenBy, config }) {
   if (cached) {
     return [
-      t("{0} tokens repeat the last call ({1}).", count(cached), percent(cached / tokens)),
+      reported
+        ? t("The provider read {0} of {1} tokens from its cache.", count(cached), count(reported))
+        : t("{0} tokens repeat the last call ({1}).", count(cached), percent(cached / tokens)),
       brokenBy ? t("Why it ends there: {0}.", t(brokenBy)) : t("Nothing broke it: this request only adds to the last."),
     ];
   }
   return [
-    t("Nothing is cached."),
+    t(reported ? "The provider read nothing from its cache." : "Nothing is cached."),
     brokenBy && t("Why: {0}.", t(brokenBy)),
-    repeated !== null && t("The repeated start is shorter than the {0} tokens that the provider caches.", count(config.minimum)),
+    repeated !== null && !brokenBy && !reported && t("The repeated start is shorter than the {0} tokens that the provider caches.", count(config.minimum)),
   ].filter(Boolean);
 }
 

@@ -95,7 +95,7 @@ function tokenChart(host, session, search, choose) {
     }),
     chart.label(floor + 22, t("cached")),
     chart.bars("track", () => [floor + 10, floor + 34]),
-    chart.bars("cached", (call) => [floor + 34 - (24 * call.cached) / (call.tokens || 1), floor + 34]),
+    chart.bars("cached", (call) => [floor + 34 - (24 * call.cached) / (call.reported || call.tokens || 1), floor + 34]),
     search && [
       chart.label(floor + 47, t("found")),
       foundStrip("track", () => true),
@@ -106,7 +106,7 @@ function tokenChart(host, session, search, choose) {
   return chart.interactive(host, t("Tokens by layer"), (call) => [
     layerFigures(session, call),
     figure(t("Sent"), count(call.tokens)),
-    figure(t("Cached"), percent(call.cached / (call.tokens || 1))),
+    figure(t("Cached"), percent(call.cached / (call.reported || call.tokens || 1))),
     figure(t("Everything"), count(call.full)),
     call.rewrite && h("p.rewritten", t(call.rewrite)),
   ], choose);

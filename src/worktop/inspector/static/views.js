@@ -49,7 +49,7 @@ function totals(session) {
   return h("div.tiles",
     tile(t("Calls"), count(calls.length), t("Rewrites: {0}", count(over((call) => +!!call.rewrite)))),
     tile(t("Tokens sent"), count(tokens), t("{0} for everything", count(full)), change(tokens, full)),
-    tile(t("Cached"), percent(cached / (tokens || 1)), t("{0} tokens", count(cached))),
+    tile(t("Cached"), percent(cached / (over((call) => call.reported || call.tokens) || 1)), t("{0} tokens", count(cached))),
     tile(t("Input cost") + (session.priced ? "" : ` (${t("uncached tokens")})`), session.money(spent),
       t("{0} for everything", session.money(fullSpent)), change(spent, fullSpent)));
 }
