@@ -83,7 +83,7 @@ class Budgeter:
             model = dataclasses.replace(model, binds_reasoning=True)
         counted_by = f"{call.model} {os.path.basename(settings.tokenizer or '')}".strip()
         calibration = self.calibrations.get(log, last, counted_by)
-        allowed = budget(call.request, settings, call.window, model, counter.error, calibration)
+        allowed = budget(call.request, settings, call.window, model, counter.error, calibration, found.time)
         system, tools = prefix.system_tokens(fmt, counter, counted_by), prefix.tools_tokens(counter, counted_by)
         toolbox = Toolbox.of(prefix.tools)
         recall_tool = "recall" if "recall" in toolbox.ready else None

@@ -187,7 +187,7 @@ class Pipeline:
             BuiltinToolExecutor(
                 self.searches, self.logs, log.key, epoch, session, branch.entries, catalogue, call.workflow, inputs.room
             ),
-            partial(self.budgeter.calibrations.observe, log, config, counted) if comparable else None,
+            partial(self.budgeter.calibrations.observe, log, config, record.time, counted) if comparable else None,
             config.added.names if config.added else (),
             partial(origins, call.fmt, branch.items, branch.entries, given, config.alternate),
             partial(log.keep_usage, epoch, log.calls),

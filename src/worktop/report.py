@@ -123,6 +123,7 @@ _ADDED = {
     "notes": "for this turn",
     "instructions": "for this call",
 }
+_CUT = "The server has cut longer prompts without an error, so the window is what it kept. Raise its context length."
 
 
 def report_of(session: str, call: int, record: CallRecord, branch: Branch, usage: TokenUsage | None = None) -> Report:
@@ -144,6 +145,7 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch, usage
     through = expected.cached
     if record.cache and through:  # a provider may read in steps
         through = min(through + model.cache_step - 1, record.cache.repeated)
+    cut = config.calibration.cutoff.window(record.time) == config.window
     summarising = round(sum(_summary_cost(model, work) for work in branch.summarised), 1)
     return Report(
         session=session,
@@ -169,7 +171,11 @@ def report_of(session: str, call: int, record: CallRecord, branch: Branch, usage
         full_cost_units=round(model.input_units(*_scaled(full, round(full.tokens * full_scale))), 1),
         price=model.input_price,
         citations={ref.number: ref.id.split("|", 2)[2] for item in items for ref in item.refs if ref.number},
-        remarks=[*record.remarks, *dict.fromkeys(work.failure for work in branch.summarised if work.failure)],
+        remarks=[
+            *record.remarks,
+            *([_CUT] if cut else []),
+            *dict.fromkeys(work.failure for work in branch.summarised if work.failure),
+        ],
     )
 
 

@@ -160,3 +160,27 @@ class Postgres(Server):
         schema = f"t{secrets.token_hex(4)}"
         self.run(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema},public"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with one connection to `postgres` for all its clients."""
+
+    programs = ("pgbouncer",)
+    user = Postgres.user
+
+    def __init__(self, postgres):
+        super().__init__()
+        database = f"t{secrets.token_hex(4)}"
+        postgres.run(f"CREATE DATABASE {database}")
+        self.url = f"postgresql://worktop@127.0.0.1:{self.port}/pooled"
+        target = f"host=127.0.0.1 port={postgres.port} dbname={database} user=worktop password={postgres.password}"
+        listen = f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any"
+        pool = "pool_mode = transaction\ndefault_pool_size = 1"
+        (self.folder / "pool.ini").write_text(f"[databases]\npooled = {target}\n[pgbouncer]\n{listen}\n{pool}\n")
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def command(self):
+        return [self.program(), "pool.ini"]
+
+    ready, run = Postgres.ready, Postgres.run

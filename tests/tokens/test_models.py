@@ -86,3 +86,27 @@ def test_usage_is_read_as_each_provider_reports_it(api, usage):
 def test_usage_without_a_real_count_gives_none(api, value):
     for usage in (value, {"input_tokens": value, "prompt_tokens": value}):
         assert (input_tokens(usage, api), cached_tokens(usage, api)) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "window"),
+    [
+        ("gemini-2.5-pro", 1_048_576),
+        ("gemini-3.1-pro-preview", 1_048_576),
+        ("gemini-pro-latest", 1_048_576),
+        ("mistral-medium-latest", 262_144),
+        ("mistral-small-latest", 262_144),
+        ("glm-4.6", 200_000),
+        ("z-ai/glm-4.5", 128_000),
+        ("qwen3-max-2026-01-23", 258_048),
+        ("qwen-plus-2025-04-28", 129_024),
+        ("openai/gpt-4o:nitro", 128_000),
+        ("ft:gpt-4o-2024-08-06:acme::x1", 128_000),
+        ("deepseek-r1:latest", None),
+        ("codestral:22b-v0.1-q4_0", None),
+        ("glm-4.7:q8_0", None),
+        ("ollama/codestral", None),
+    ],
+)
+def test_a_hosted_model_has_a_window_and_ollamas_has_none(name, window):
+    assert model_facts(name).window == window

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from worktop.context.cutoff import Cutoff
 from worktop.errors import DoesNotFit, SettingsError
 from worktop.formats.base import OUTPUT_LIMITS
 from worktop.settings import Settings
@@ -47,6 +48,7 @@ class Calibration(NamedTuple):
     reported: int = 0
     missed: float = 0.0
     """The widest recent gap between the two, as a share. Gaps in both directions cancel out in `scale`."""
+    cutoff: Cutoff = Cutoff()
 
     @property
     def scale(self) -> float:
@@ -60,11 +62,17 @@ class Calibration(NamedTuple):
         if not counted / WIDEST_MISS < reported < counted * WIDEST_MISS:
             return self
         missed = max(abs(reported - counted) / (counted + PRIOR_TOKENS), self.missed * MISS_FADING)
-        return Calibration(self.counted // 2 + counted, self.reported // 2 + reported, round(missed, 3))
+        return Calibration(self.counted // 2 + counted, self.reported // 2 + reported, round(missed, 3), self.cutoff)
 
 
 def budget(
-    request: Mapping[str, Any], settings: Settings, window: int | None, model: Model, error: float, known: Calibration
+    request: Mapping[str, Any],
+    settings: Settings,
+    window: int | None,
+    model: Model,
+    error: float,
+    known: Calibration,
+    now: float,
 ) -> Budget:
     window = window or settings.window or model.window
     if window is None:
@@ -73,6 +81,8 @@ def budget(
     if reserve is None:
         asked = next((request[field] for field in OUTPUT_LIMITS if type(request.get(field)) is int), -1)
         reserve = asked if asked > 0 else min(int(window * RESERVE_SHARE), MOST_RESERVED)
+    if (cut_at := known.cutoff.window(now)) and cut_at < window:  # such a server refuses no output limit
+        window, reserve = cut_at, min(reserve, int(cut_at * RESERVE_SHARE))
     if reserve >= window:
         raise DoesNotFit("the reply", reserve, window, "Lower the request's output limit or reserve, or raise window.")
     reserve = max(reserve, window - (model.max_input or window))

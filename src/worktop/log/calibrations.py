@@ -4,6 +4,7 @@ from worktop.cache import Cache
 from worktop.context.budget import Calibration
 from worktop.log.log import Log
 from worktop.log.records import RequestConfig
+from worktop.tokens import names
 
 
 class Calibrations:
@@ -18,7 +19,14 @@ class Calibrations:
             return last.calibration
         return self._by_tenant.get((log.key.tenant, counted_by)) or Calibration()
 
-    def observe(self, log: Log, config: RequestConfig, counted: int, reported: int) -> None:
-        log.calibration = config.counted_by, config.calibration.after(counted, reported)
-        shared = self._by_tenant.get((log.key.tenant, config.counted_by)) or Calibration()
-        self._by_tenant.put((log.key.tenant, config.counted_by), shared.after(counted, reported))
+    def observe(self, log: Log, config: RequestConfig, now: float, counted: int, reported: int) -> None:
+        own, key = config.calibration, (log.key.tenant, config.counted_by)
+        shared, name = self._by_tenant.get(key) or Calibration(), names.bare(config.model)
+        if not (names.claude(name) or names.gpt(name)):
+            own = own._replace(cutoff=own.cutoff.after(counted, reported, now, names.is_local(config.model)))
+        if own.cutoff.found_at > config.calibration.cutoff.found_at:  # what the cut sizes taught is void
+            own = shared = Calibration(cutoff=own.cutoff)
+        elif own.cutoff.stalls <= config.calibration.cutoff.stalls:
+            own, shared = own.after(counted, reported), shared.after(counted, reported)
+        log.calibration = config.counted_by, own
+        self._by_tenant.put(key, shared)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from worktop import tracing
 from worktop.errors import SettingsError
-from worktop.formats import CHAT
+from worktop.formats import CHAT, content
 from worktop.search.endpoints import client_for, endpoint_in
 from worktop.search.guard import TextModel, Unavailable, without_reasoning
 from worktop.text import well_formed
@@ -48,9 +48,9 @@ class ChatModel:
             choice, usage = body["choices"][0], body.get("usage") or {}
             if span:
                 span.answered(CHAT, [choice["message"]], usage)
-        reply = Completion(choice["message"].get("content") or "")
-        if usage.get("prompt_tokens"):
-            reply.usage = int(usage["prompt_tokens"]), int(usage.get("completion_tokens") or 0)
+        reply = Completion(content.read(choice["message"].get("content"), "content")[0])  # thinking may be a part
+        if (counts := CHAT.usage(usage)).input:
+            reply.usage = counts.input, counts.output
         if choice.get("finish_reason") not in (None, "stop", "eos", "end_turn"):
             raise BadCompletion(f"The model {self.name} was cut off", reply)
         if not without_reasoning(reply):

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,6 +20,11 @@ EMBEDDING_TIMEOUT = 30  # seconds
 USUAL_FLOOR = 0.35
 LOCAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LOCAL_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+SHORTEST_CUT = 256  # bytes
+
+_TOO_LONG = re.compile(
+    r"(?i)too (?:long|large|many tokens)|(?:context|input) length|maximum.{0,40}tokens|than \d+ tokens"
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,16 @@ class Embedder:
 
     @classmethod
     def endpoint(cls, model: str, base_url: str, api_key: str | None = None, *, floor: float = USUAL_FLOOR) -> Embedder:
-        """Any OpenAI-compatible `/embeddings`."""
+        """Any OpenAI-compatible `/embeddings`. A text that it refuses as too long is cut until it is taken."""
         client = client_for(base_url, api_key, EMBEDDING_TIMEOUT)
 
         def embed(texts: list[str]) -> list[list[float]]:
             reply = client.post("embeddings", json={"model": model, "input": texts, "encoding_format": "float"})
+            sizes = [len(text.encode()) for text in texts]
+            if reply.status_code in (400, 413, 422, 500) and _TOO_LONG.search(reply.text) and max(sizes) > SHORTEST_CUT:
+                if len(texts) > 1:  # so that only what is too long is cut, and a vector does not depend on its batch
+                    return embed(texts[: len(texts) // 2]) + embed(texts[len(texts) // 2 :])
+                return embed([texts[0].encode()[: sizes[0] * 2 // 3].decode(errors="ignore")])
             if reply.is_error:  # the URL and the body may hold a credential, and this text reaches reports
                 raise OSError(f"HTTP {reply.status_code} for the model {model}")
             return [row["embedding"] for row in sorted(reply.json()["data"], key=lambda row: row.get("index", 0))]

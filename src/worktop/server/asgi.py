@@ -1,6 +1,7 @@
 """The little of ASGI that is used without a framework: headers, whole bodies and errors."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from starlette.types import Receive, Scope, Send
@@ -11,6 +12,8 @@ from worktop.formats import CHAT, FORMATS, Format
 Headers = list[tuple[bytes, bytes]]
 JSON = (b"content-type", b"application/json")
 
+AZURE = "/openai/"
+_AZURE_START = re.compile(r"/openai/(?:v1/|deployments/([^/]+)/)?")
 _KINDS = {
     401: "authentication_error",
     403: "permission_error",
@@ -35,12 +38,23 @@ class HTTPError(WorktopError):
         await respond(send, self.status, [JSON, *challenge], self.body(wire_of(scope)))
 
 
+def route_of(scope: Scope) -> str:
+    """The request's path, with Azure's spelt as those under /v1/."""
+    path: str = scope["path"]
+    return f"/v1/{path[azure.end() :]}" if (azure := _AZURE_START.match(path)) else path
+
+
+def deployment_of(scope: Scope) -> str | None:
+    """The name for a model in one of Azure's paths."""
+    return azure[1] if (azure := _AZURE_START.match(scope["path"])) else None
+
+
 def wire_of(scope: Scope) -> Format:
     """The format that a client speaks, on any route."""
     for fmt in FORMATS.values():
         if fmt.version_header and header(scope, fmt.version_header):
             return fmt
-    return next((fmt for fmt in FORMATS.values() if fmt.route and scope["path"].startswith(fmt.route)), CHAT)
+    return next((fmt for fmt in FORMATS.values() if fmt.route and route_of(scope).startswith(fmt.route)), CHAT)
 
 
 def header(scope: Scope, name: bytes) -> str:

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from worktop.formats import FORMATS
 from worktop.formats.registry import load_installed
-from worktop.server.asgi import HTTPError, header, read_body
+from worktop.server.asgi import HTTPError, header, read_body, route_of
 from worktop.server.call import Caller
 from worktop.server.guard import CREDENTIALS, is_loopback, key_in
 from worktop.server.monitoring import Monitor, RequestLog
@@ -20,7 +20,7 @@ KEYLESS = "keyless"
 
 
 class Proxy:
-    """ASGI middleware that answers for /v1 and leaves the rest to `app`."""
+    """ASGI middleware that answers for /v1 and Azure's /openai, and leaves the rest to `app`."""
 
     def __init__(self, app: ASGIApp, resources: Resources, monitor: Monitor) -> None:
         self._app, self._resources, self._monitor = app, resources, monitor
@@ -28,9 +28,9 @@ class Proxy:
         self._holds_key = bool(resources.engine.settings.gateway.upstream_key)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+        if scope["type"] != "http" or not route_of(scope).startswith("/v1/"):
             return await self._app(scope, receive, send)
-        path = scope["path"].rstrip("/") if scope["method"] == "POST" else ""
+        path = route_of(scope).rstrip("/") if scope["method"] == "POST" else ""
         fmt = next((one for one in FORMATS.values() if one.route == path), None)
         request_log = RequestLog(fmt.api if fmt else None, scope["state"]["identity"])
         try:

@@ -20,7 +20,7 @@ from worktop.formats.events import dumps, object_in
 from worktop.formats.overflow import overflow_in
 from worktop.formats.refusals import refuses_reasoning
 from worktop.formats.replies.base import MALFORMED
-from worktop.server.asgi import HTTPError, header, respond
+from worktop.server.asgi import HTTPError, deployment_of, header, respond, route_of
 from worktop.server.call import Caller, GatewayCall, parse
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.server.monitoring import REPORT_HEADER, RequestLog, report_id
@@ -46,7 +46,7 @@ class Relay:
     async def run(self, fmt: Format | None, body: bytes) -> None:
         """Without a wire format, the request and its reply pass through unchanged."""
         try:
-            if self._log.identity and (counted := counted_in(self._scope["path"])):
+            if self._log.identity and (counted := counted_in(route_of(self._scope))):
                 self._checked(counted, body)
             if fmt and (first := await self._prepare(fmt, body)):
                 await self._converse(*first)
@@ -68,6 +68,8 @@ class Relay:
         engine, request_log = self._resources.engine, self._log
         try:
             request = self._checked(fmt, body)
+            if not request.get("model") and (deployment := deployment_of(self._scope)):
+                request["model"] = deployment
             request_log.model, request_log.owner = request.get("model") or "", self._caller.key()
             window = await self._resources.windows.of(request_log.model, request_log.owner, self._scope)
             call = GatewayCall(engine, self._resources.hidden, self._caller, fmt, request, body, window)

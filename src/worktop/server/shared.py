@@ -5,6 +5,7 @@ import re
 from starlette.types import Scope
 
 from worktop.formats import FORMATS, Format
+from worktop.server.asgi import route_of
 
 _STATELESS_READS = re.compile(r"/v1/models(/.*)?")
 _STATELESS_CALLS = re.compile(r"/v1/(embeddings|moderations|rerank|completions)")
@@ -17,5 +18,5 @@ def counted_in(path: str) -> Format | None:
 
 def is_stateless(scope: Scope) -> bool:
     if scope["method"] == "POST":
-        return bool(counted_in(scope["path"]) or _STATELESS_CALLS.fullmatch(scope["path"]))
-    return scope["method"] == "GET" and bool(_STATELESS_READS.fullmatch(scope["path"]))
+        return bool(counted_in(route_of(scope)) or _STATELESS_CALLS.fullmatch(route_of(scope)))
+    return scope["method"] == "GET" and bool(_STATELESS_READS.fullmatch(route_of(scope)))

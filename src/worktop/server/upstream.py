@@ -10,7 +10,7 @@ from starlette.types import Scope
 from yarl import URL
 
 from worktop.errors import SettingsError
-from worktop.server.asgi import Headers, HTTPError, wire_of
+from worktop.server.asgi import AZURE, Headers, HTTPError, wire_of
 from worktop.server.guard import CREDENTIALS, is_loopback
 from worktop.settings import Settings, seconds
 
@@ -33,6 +33,7 @@ class Upstream:
         url = _checked(settings.gateway.upstream or "")
         self.base = str(url).rstrip("/") + ("" if re.search(r"/v\d", url.path) else "/v1")
         """What the gateway's own /v1 stands for."""
+        self._root = re.sub(r"(?:/openai)?(?:/v1)?$", "", str(url).rstrip("/"), count=1)
         direct = is_loopback(url.host or "") or proxy_bypass(url.host or "")
         self._proxy = None if direct else getproxies().get(url.scheme)
 
@@ -50,10 +51,11 @@ class Upstream:
     async def forward(self, scope: Scope, body: bytes) -> aiohttp.ClientResponse:
         """Send a client's request on, with this body. Leaving the response unread drops the connection."""
         path = scope["raw_path"].decode("latin-1")
-        if not path.startswith("/v1/") or ".." in re.split(r"[/\\;]", unquote(unquote(path))):
+        if not path.startswith(("/v1/", AZURE)) or ".." in re.split(r"[/\\;]", unquote(unquote(path))):
             raise HTTPError(404, "There is no such route.")
         query = f"?{scope['query_string'].decode('latin-1')}" if scope["query_string"] else ""
-        return await self.call(scope["method"], self.base + path.removeprefix("/v1") + query, scope, body)
+        url = self._root + path if path.startswith(AZURE) else self.base + path.removeprefix("/v1")
+        return await self.call(scope["method"], url + query, scope, body)
 
     async def call(self, method: str, url: str, scope: Scope, body: bytes = b"") -> aiohttp.ClientResponse:
         headers = [
@@ -61,7 +63,9 @@ class Upstream:
             for name, value in scope["headers"]
             if name not in self._not_sent and not name.startswith(b"x-worktop-")
         ]
-        if self._key:
+        if self._key and scope["path"].startswith(AZURE):
+            headers.append(("api-key", self._key))
+        elif self._key:
             headers.append(wire_of(scope).key_header(self._key))
         return await self._session.request(
             method, URL(url, encoded=True), headers=headers, data=body or None, allow_redirects=False

@@ -40,28 +40,43 @@ _DASHSCOPE = {
     "qwen4-max": Listing(991_808, 1.5, 4.5),
     "qwq-plus": Listing(98_304, 0.8, 2.4),
 }
-# genai-prices still has these at 64,000; the same map has the present limit.
-_WINDOWS = {"deepseek-chat": 131_072, "deepseek-reasoner": 131_072}
+# From the same map: where genai-prices is out of date, and where a snapshot differs from its model.
+_WINDOWS = {
+    **dict.fromkeys(("deepseek-chat", "deepseek-reasoner"), 131_072),
+    **dict.fromkeys(("gemini-pro-latest", "mistral-large-latest"), 1_048_576),
+    **dict.fromkeys(("qwen-plus-2025-01-25", "qwen-plus-2025-04-28", "qwen-plus-2025-07-14"), 129_024),
+    **dict.fromkeys(("qwen-turbo-2024-11-01", "qwen-turbo-2025-04-28", "qwen-turbo-latest"), 1_000_000),
+}
+# And where genai-prices has no window.
+_UNLISTED_WINDOWS = {
+    r"gemini-(?:(?:2\.5|3|3\.\d)-)?(?:pro|flash|flash-lite)(?:-latest|-preview(?:-customtools|[-\d]*))?": 1_048_576,
+    r"(?:mistral-(?:medium|small)|magistral-(?:medium|small)|ministral-(?:3|8|14)b)-latest": 262_144,
+    r"mistral-medium(?:-3|-3\.5|-2604)?|mistral-large-3": 262_144,
+    r"devstral-(?:small-|medium-)?latest": 256_000,
+    r"pixtral-large-latest|open-mistral-nemo": 128_000,
+    r"glm-(?:4\.6|4\.7-flash|5-code|5v-turbo)": 200_000,
+    r"glm-4\.5(?:v|-x|-airx?|-flash)?": 128_000,
+}
 # A fixed moment keeps decisions repeatable: later than any listed price change, and outside peak hours.
 _PRICED_AT = datetime(2100, 1, 1, 12, tzinfo=UTC)
 
 
 def look_up(name: str) -> Listing:
     """What is listed for a model, by its maker if possible. An unknown model has an empty listing."""
-    if re.search(r":\d[\d.]{0,4}b\b", name):  # a size tag, as in deepseek-r1:7b, marks a model run locally
+    if names.is_local(name):  # its window is whatever its server was started with
         return Listing()
     bare = names.bare(name)
-    if listing := _DASHSCOPE.get(bare.removesuffix("-latest")):
-        return listing
     undated = re.sub(r"(?:-(?:\d{4}-\d\d-\d\d|\d{8}|latest))?(?:-v\d)?$", "", bare, count=1)
+    window = _WINDOWS.get(bare)
+    if listing := _DASHSCOPE.get(undated.removesuffix("-preview")):
+        return replace(listing, window=window or listing.window)
     spellings = [bare, undated]
     if claude := names.claude(bare):
         tier, (major, minor) = claude
         spellings += [f"claude-{tier}-{major}-{minor}", f"claude-{major}-{minor}-{tier}"]
-    for spelling in spellings:
-        if listing := _listed(spelling):
-            return replace(listing, window=_WINDOWS.get(bare, listing.window))
-    return Listing()
+    listing = next(filter(None, map(_listed, spellings)), Listing())
+    unlisted = (size for pattern, size in _UNLISTED_WINDOWS.items() if re.fullmatch(pattern, bare))
+    return replace(listing, window=window or listing.window or next(unlisted, None))
 
 
 def _listed(name: str) -> Listing | None:

@@ -10,6 +10,8 @@ _LONGEST = 200
 _TIERS = "opus|sonnet|haiku|fable|mythos"
 # A minor version has one or two digits, which tells it from a date.
 _NUMBER = r"(\d{1,2})(?:[-.](\d{1,2}))?(?![\dk])"
+# Bedrock's versions, and OpenRouter's variants.
+_HOSTS_SUFFIX = re.compile(r"\d+(?::\d+k)?|free|nitro|floor|online|thinking|extended|exacto|beta|batch")
 
 
 def bare(name: str) -> str:
@@ -17,6 +19,16 @@ def bare(name: str) -> str:
     name = name[-_LONGEST:].strip().lower().rpartition("/")[2]
     name = re.sub(r"^(?:ft|openai|openai-responses|anthropic):|^(?:[a-z-]+\.)?(?:anthropic|openai)\.", "", name)
     return re.split("[:@]", name)[0]
+
+
+def is_local(name: str) -> bool:
+    """Whether it is Ollama's name for a model, such as `qwen3:8b` or `mistral-small:latest`."""
+    name = name[-_LONGEST:].strip().lower()
+    if name.startswith(("ollama/", "ollama_chat/", "ollama:")):
+        return True
+    name = re.sub(r"^(?:openai|openai-responses|anthropic):", "", name.rpartition("/")[2])
+    tag = name.partition(":")[2]
+    return bool(tag) and not name.startswith("ft:") and not _HOSTS_SUFFIX.fullmatch(tag)
 
 
 def claude(name: str) -> tuple[str, Version] | None:

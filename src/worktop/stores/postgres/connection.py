@@ -30,6 +30,14 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     """Gives up on a server that has stopped answering, which no setting of libpq does."""
 
     timeout: float = REPLY_SECONDS
+    _checked = False
+
+    def allow_for_pooler(self) -> None:
+        """Behind one, each transaction may reach another server process, which lacks our prepared statements."""
+        if not self._checked:
+            if self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,):  # a pooler makes one up
+                self.prepare_threshold = None
+            self._checked = True
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
@@ -77,6 +85,7 @@ class Postgres:
         try:
             db = self._idle_connection() or Connection.connect(autocommit=True, **self._options)
             db.timeout = REPLY_SECONDS
+            db.allow_for_pooler()
             for part, migrations in list(self._pending.items()):
                 self._migrate(db, part, migrations)
                 self._pending.pop(part, None)
