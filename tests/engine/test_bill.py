@@ -197,6 +197,14 @@ def test_the_marker_goes_ahead_of_a_closing_system_message(closing, instructions
     assert "cache_control" not in json.dumps(sent[1:])
 
 
+def test_a_result_that_holds_the_instructions_is_not_marked():
+    run = Run(CHAT, "claude-sonnet-4-6")
+    for _ in range(4):
+        run.talk.step(run.talk.prose(200), thinking="Next, the order.")
+        run.call(instructions="Be brief.")
+    assert run.ours.bills[3].cached > run.ours.bills[2].cached > run.ours.bills[1].cached
+
+
 def test_cache_writes_and_thinking_are_counted():
     details = {"cached_tokens": 5, "cache_write_tokens": 70, "cache_write_tokens_details": {"ttl_12h_tokens": 30}}
     usage = FORMATS[RESPONSES].usage({"input_tokens": 90, "output_tokens": 1, "input_tokens_details": details})

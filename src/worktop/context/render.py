@@ -77,6 +77,8 @@ def assemble(
         fitted[fmt.field] = messages  # a Responses input that was a string stays one while it can
     if cache and (cache.marks or cache.lifetime == "none"):
         ends = [len(system) + sum(map(len, shown[:count])) - 1 for count in cache.marks]
+        if items and items[-1].layer == "instructions" and not shown[-1]:  # the last result holds them, for this call
+            ends = [min(end, len(messages) - 2) for end in ends]
         if model_facts(request["model"]).cache_marker == "cache_control":
             add_markers(fitted, ends, len(system), cache.lifetime)
         else:
