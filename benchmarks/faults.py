@@ -1,4 +1,7 @@
-"""Many users talk through two gateways while their workers are killed and their store crashes. Exits 1 on any loss.
+"""Many users talk through two gateways while their workers are killed and their store fails. Exits 1 on any loss.
+
+A server crashes. SQLite has none, so its write lock is held until calls time out, by a process that is then killed in
+mid-transaction. Meanwhile other users are erased, and must leave nothing behind.
 
 It starts everything itself, on loopback: the store from the programs on the PATH, the gateways, and a strict stand-in
 for the provider.
@@ -15,12 +18,14 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, SimpleQueue
 from statistics import median
 
@@ -29,12 +34,60 @@ from common import print_figure, print_heading, print_machine
 
 from support import Provider
 from support.servers import Postgres, Redis, free_port, wait_until
+from worktop import Engine, StoreUnavailable
 from worktop.log import records
 from worktop.log.log import Log
 from worktop.stores import Cursor, open_store
+from worktop.stores.sqlite.connection import BUSY_SECONDS
 
 CLIENTS, WINDOW, KILLS, CRASHES, OUTAGE_SECONDS, GIVE_UP_SECONDS = 16, 1_500, 12, 2, 2, 120
 MARKER = re.compile(r"MARK-(\d+)-(\d+)")
+
+
+class SQLite:
+    """A file, with the controls of a server."""
+
+    HOLDER = """
+import sqlite3, sys
+db = sqlite3.connect(sys.argv[1], timeout=120, isolation_level=None)
+db.executescript("PRAGMA cache_size = 1; BEGIN IMMEDIATE; CREATE TABLE torn AS SELECT zeroblob(1000000)")
+print(flush=True)
+input()
+"""
+
+    @classmethod
+    def program(cls) -> str:
+        return sys.executable
+
+    def __enter__(self) -> SQLite:
+        self._stack = ExitStack()
+        self.folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="worktop-"))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def new_url(self) -> str:
+        return f"sqlite:///{self.folder}/w.db"
+
+    def crash(self) -> None:
+        command = [sys.executable, "-c", self.HOLDER, f"{self.folder}/w.db"]
+        self._holder = self._stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
+        self._holder.stdout.readline()
+        time.sleep(BUSY_SECONDS)
+
+    def start(self) -> None:
+        self._holder.kill()
+        self._holder.wait()
+
+    def holds(self, text: str) -> bool:
+        """By another process: closing a file here would drop this one's locks on it."""
+        return subprocess.run(["grep", "-rqF", text, self.folder]).returncode == 0
+
+
+Store = SQLite | Redis | Postgres
 
 
 @dataclass
@@ -89,13 +142,27 @@ class Run:
             time.sleep(0.1)
         raise TimeoutError(f"User {user.number} got no answer in {GIVE_UP_SECONDS} s; the last status was {status}.")
 
+    def erase_others(self, store: Store, url: str, finished: Callable[[], bool]) -> list[bool]:
+        """Make users and erase them, one after another. Says of each whether anything was left."""
+        left = []
+        with Engine(store=url) as engine:
+            while not finished():
+                name = f"GONE-{len(left)}-"
+                request = {"model": "gpt-4.1", "messages": [{"role": "user", "content": f"I am {name}. " * 20}]}
+                patiently(partial(engine.fit, request, session="chat", user=name))
+                time.sleep(0.2)  # so that others' records come to lie beside it
+                patiently(partial(engine.erase_user, name))
+                listed = patiently(partial(engine.sessions, user=name))
+                left.append(bool(listed) or (isinstance(store, SQLite) and store.holds(name)))
+        return left
+
     def kill_a_worker(self) -> None:
         parent = random.choice(list(self.gateways.values())).pid
         children = ["pgrep", "-P", str(parent), "-f", "spawn_main"]
         workers = wait_until(lambda: subprocess.run(children, capture_output=True).stdout.split())
         os.kill(int(random.choice(workers)), signal.SIGKILL)
 
-    def crash(self, store: Redis | Postgres) -> float:
+    def crash(self, store: Store) -> float:
         """Returns the seconds from the store's return to the end of the first turn after it."""
         store.crash()
         time.sleep(OUTAGE_SECONDS)
@@ -104,6 +171,15 @@ class Run:
         back = time.monotonic()
         wait_until(lambda: self.latest_success > down)
         return time.monotonic() - back
+
+
+def patiently[T](call: Callable[[], T]) -> T:
+    deadline = time.monotonic() + GIVE_UP_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(StoreUnavailable):
+            return call()
+        time.sleep(0.1)
+    return call()
 
 
 @contextmanager
@@ -164,7 +240,7 @@ def audit(users: list[User], url: str, provider: Provider) -> dict[str, int]:
     }
 
 
-def survives(kind: type[Redis | Postgres], users: int, turns: int) -> bool:
+def survives(kind: type[Store], users: int, turns: int) -> bool:
     with kind() as store, Provider() as provider, ExitStack() as stack:
         url = store.new_url()
         gateways = dict(stack.enter_context(gateway(provider.url, url)) for _ in range(2))
@@ -174,8 +250,9 @@ def survives(kind: type[Redis | Postgres], users: int, turns: int) -> bool:
         faults, resumed = ["kill"] * KILLS, []
         for number in range(1, CRASHES + 1):
             faults.insert(number * KILLS // (CRASHES + 1), "crash")
-        with ThreadPoolExecutor(CLIENTS) as pool:
+        with ThreadPoolExecutor(CLIENTS + 1) as pool:
             clients = [pool.submit(run.talk, waiting) for _ in range(CLIENTS)]
+            eraser = pool.submit(run.erase_others, store, url, lambda: all(client.done() for client in clients))
             for number, fault in enumerate(faults, 1):
                 while run.done() < number / (len(faults) + 1) and not all(client.done() for client in clients):
                     time.sleep(0.02)
@@ -188,23 +265,26 @@ def survives(kind: type[Redis | Postgres], users: int, turns: int) -> bool:
         took, wrong = time.monotonic() - start, audit(run.users, url, provider)
 
     refused = [seconds * 1000 for status, seconds in run.failures if status == 503]
+    wrong["erased users who left something behind"] = sum(eraser.result())
     wrong["errors other than 503"] = sum(status not in (None, 503) for status, _ in run.failures)
     print_heading(f"{kind.__name__}: {users} users, {users * turns:,} turns, {KILLS} kills, {CRASHES} crashes")
     for name, count in wrong.items():
         print_figure(name, count, "", most=0)
+    print_figure("users erased meanwhile", len(eraser.result()), "")
     print_figure("requests cut off by a kill, and sent again", sum(status is None for status, _ in run.failures), "")
     print_figure("requests answered 503, and sent again", len(refused), "")
-    print_figure("  the median wait for that answer", median(refused), "ms")
-    print_figure("  the longest", max(refused), "ms")
+    if refused:
+        print_figure("  the median wait for that answer", median(refused), "ms")
+        print_figure("  the longest", max(refused), "ms")
     print_figure("from the store's return to the next turn, at most", max(resumed) * 1000, "ms")
     print_figure("the whole run", took, "s")
     return not any(wrong.values())
 
 
 if __name__ == "__main__":
-    kinds = {"redis": Redis, "postgres": Postgres}
+    kinds = {"sqlite": SQLite, "redis": Redis, "postgres": Postgres}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", choices=kinds, help="default: both")
+    parser.add_argument("--store", choices=kinds, help="default: all")
     parser.add_argument("--users", type=int, default=200)
     parser.add_argument("--turns", type=int, default=50, help="for each user")
     given = parser.parse_args()
