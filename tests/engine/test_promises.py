@@ -6,6 +6,7 @@ import json
 import os
 import re
 import socket
+from itertools import dropwhile
 from typing import NamedTuple
 
 import pytest
@@ -203,7 +204,7 @@ def test_it_explains_itself(run):
         report, counted = call.fitted.report, count_tokens(call.fitted.request, api=run.api)
         assert counted <= report.tokens <= counted * (1.25 if joined(report) else 1)
         assert report.cached_tokens <= report.tokens and report.cost_units > 0
-        given = [message for message in history(call.given) if message.get("role") != "system"]
+        given = list(dropwhile(lambda message: message.get("role") == "system", history(call.given)))
         assert (report.kept < len(given)) == any(change.action == "moved out" for change in report.changes)
         assert (report.kept < len(given)) == bool(report.layers["digest"])
         assert report.changes or blocks(history(call.fitted.request)) == blocks(history(call.given)) or joined(report)

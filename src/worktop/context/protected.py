@@ -13,8 +13,8 @@ from worktop.errors import DoesNotFit
 REQUEST, OPENING = "the user's latest request", "the first message"
 MOST_FOR_THE_NEWEST, MOST_FOR_ANOTHER = 0.9, 0.4
 """Of the room, for an excerpt. What has just come back can be seen only now. Any other stays, and must leave space."""
-MOST_RUNNING = 8
-"""A client may never answer its calls. The result of one that has left the window is shown as a quote."""
+MOST_RUNNING, ROOM_FOR_EACH = 8, 1_000
+"""Calls, and tokens. A client may never answer its calls, and the result of one that has left is shown as a quote."""
 
 
 class ProtectedSpan(NamedTuple):
@@ -41,6 +41,7 @@ def _places(inputs: PlanInput) -> list[tuple[int | None, str]]:
     pinned = [at for at, entry in enumerate(entries) if entry.number in inputs.pins] if inputs.pins else []
     settings = {name: at for at, entry in enumerate(entries) for name in entry.message.view.sets}
     newest = newest_exchange(entries).start
+    running = running_calls(entries, newest)[::-1][: min(max(inputs.room // ROOM_FOR_EACH, 1), MOST_RUNNING)]
     return [
         *((at, "state that the provider keeps in the history") for at in anchored),
         (request, REQUEST),
@@ -50,7 +51,7 @@ def _places(inputs: PlanInput) -> list[tuple[int | None, str]]:
         (len(entries) - 1, "the closing system message"),
         (_interjection(entries, request or 0), "the user's latest words"),
         *((at, "a setting that is still in force") for at in settings.values()),
-        *((at, "a call that is still running") for at in running_calls(entries, newest)[-MOST_RUNNING:]),
+        *((at, "a call that is still running") for at in running),
         (0 if entries[0].view.role == "user" else None, OPENING),  # even retracted: templates need a user to open
     ]
 
