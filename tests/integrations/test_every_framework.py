@@ -4,6 +4,7 @@ import json
 import sys
 from importlib import import_module
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from frameworks import (
@@ -20,7 +21,9 @@ from frameworks import (
 )
 
 from support import CHAT, CLAUDE, RESPONSES, Failure, Provider, Reply, ToolCall, blocks, history, words
+from support.caching import Bill
 from worktop import Engine, MissingExtra, count_tokens
+from worktop.tokens import model_facts
 
 TASK = "请逐个查询我的包裹。我的订单号是 YS20270109-58316，收货地址不要改。"
 MODES = ("sync", "async", "streamed")
@@ -158,6 +161,18 @@ def test_reported_usage_corrects_the_count(framework, api, mode, engine):
 
     first, second = engine.reports
     assert second.layers["tools"] > first.layers["tools"] * 1.1
+
+
+@every_pair
+@pytest.mark.parametrize("mode", ["sync", "streamed"])
+def test_the_report_has_the_billed_cache_reads_and_writes(framework, api, mode, engine):
+    cache = SimpleNamespace(bill=lambda request: Bill(900, 600, {"5m": 200}, 0))
+    with Provider(cache=cache) as provider:
+        framework(engine, provider, api).say(TASK, mode)
+
+    report = engine.session("s1", user="u1").report(1)
+    assert (report.reported_tokens, report.cached_tokens) == (900, 600)
+    assert report.written_tokens == (200 if model_facts(report.model).cache_write > 1 else 0)
 
 
 @every_pair

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from worktop.engine import Engine
 from worktop.fitted import Fitted, origins_of
 from worktop.formats import FORMATS, Json, tool_name
-from worktop.formats.base import NeutralMessage
+from worktop.formats.base import NeutralMessage, TokenUsage
 from worktop.formats.content import last_marker
 from worktop.formats.markers import FRAMEWORK_LIFETIME, FRAMEWORK_MARKS
 from worktop.formats.tools import allowed_tools
@@ -118,6 +118,11 @@ def user_in(context: Any) -> str | None:
     """The `user_id` of an application's context, as a field or a key."""
     user = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
     return None if user is None else str(user)
+
+
+def reported(tokens: int, cached: int, written: int, written_long: int | None = None) -> TokenUsage:
+    """A framework's counts of the input. It gives zeros where a server says nothing of its cache."""
+    return TokenUsage(tokens, 0, cached, written, written_long, reports_cache=bool(cached or written))
 
 
 def _body[T](request: Request[T], items: Sequence[Any]) -> Json:

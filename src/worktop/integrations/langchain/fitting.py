@@ -19,8 +19,9 @@ from worktop.fitted import Fitted
 from worktop.formats import FORMATS, Json
 from worktop.formats.base import OUTPUT_LIMITS
 from worktop.formats.registry import ANTHROPIC
+from worktop.formats.shapes import as_count
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope, reported
 from worktop.integrations.langchain.messages import LangChainMessages, is_marked, marked
 from worktop.report import Report
 from worktop.retrieval import ready
@@ -46,7 +47,11 @@ class FittedMessages:
     def observe(self, reply: BaseMessage) -> None:
         """Correct later counts by the reply's usage, and let the ready tools answer its calls."""
         if isinstance(reply, AIMessage):
-            self._fitted.observe(reply.usage_metadata["input_tokens"] if reply.usage_metadata else None)
+            if usage := reply.usage_metadata:
+                details = usage.get("input_token_details")
+                long = as_count(details, "ephemeral_1h_input_tokens")
+                written = as_count(details, "cache_creation") or as_count(details, "ephemeral_5m_input_tokens") + long
+                self._fitted.observe(reported(usage["input_tokens"], as_count(details, "cache_read"), written, long))
             for call in reply.tool_calls:
                 if call["name"] in ready.NAMES:
                     _waiting.put((*graph_scope(), reply.id, call["id"]), self._fitted)

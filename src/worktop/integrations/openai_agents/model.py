@@ -16,7 +16,7 @@ from worktop.fitted import Fitted
 from worktop.formats import FORMATS, Json
 from worktop.formats.tools import deferred
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope, reported
 from worktop.integrations.openai_agents.chat import ChatItems, grouped
 
 CHAT_MODELS = {"OpenAIChatCompletionsModel", "LitellmModel"}
@@ -33,7 +33,11 @@ class CurrentRun:
     """By the id of a call to a ready tool, the model call that made it."""
 
     def observe(self, fitted: Fitted, response: Any) -> None:
-        fitted.observe(response.usage.input_tokens if response.usage else None)
+        if usage := response.usage:
+            counts = (
+                getattr(usage.input_tokens_details, name, 0) or 0 for name in ("cached_tokens", "cache_write_tokens")
+            )
+            fitted.observe(reported(usage.input_tokens, *counts))
         for item in response.output:
             if getattr(item, "type", None) == "function_call" and item.name in self.ready:
                 self.waiting[item.call_id] = fitted

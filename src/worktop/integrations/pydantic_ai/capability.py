@@ -16,7 +16,7 @@ from worktop.fitted import Fitted
 from worktop.formats import FORMATS, Json
 from worktop.formats.tools import deferred
 from worktop.integrations import bridge
-from worktop.integrations.bridge import Request, SessionScope
+from worktop.integrations.bridge import Request, SessionScope, reported
 from worktop.integrations.pydantic_ai.history import History
 from worktop.integrations.pydantic_ai.messages import PydanticMessages
 
@@ -61,7 +61,8 @@ class WorktopCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._fitted:
-            self._fitted.observe(response.usage.input_tokens)
+            usage = response.usage
+            self._fitted.observe(reported(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens))
         return response
 
     def _ready_tool(self, definition: Json) -> Tool[Any]:
