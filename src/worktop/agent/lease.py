@@ -169,7 +169,7 @@ class SessionLease:
         log = self._log
         config = log.head.config if log.head and log.head.config.api == self.fmt.api else None
         record.added, record.counted_by = [], config.counted_by if config and messages else ""
-        for entry in log.entries_for(messages, conversation.occurrences, record.time):
+        for entry in log.entries_for(conversation.entries, messages, record.time)[len(conversation.entries) :]:
             if config and entry.number not in log.entries:
                 entry.tokens = tokens.Counter(config.model, self.fmt.api, self._tokenizer).message(entry.original.raw)
             record.added.append(log.stored(entry))

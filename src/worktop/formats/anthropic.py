@@ -263,8 +263,9 @@ def _edit_call(block: Json, edit: MessageEdit, at: int) -> Json:
 
 def _edit_result(block: Json, edit: MessageEdit, at: int) -> Json:
     edited = block | {"tool_use_id": edit.ids.get(at, block["tool_use_id"])}
-    if at in edit.results or (edit.no_attachments and block.get("content")):
-        edited["content"] = content.rewrite(block.get("content"), edit.results.get(at), edit.no_attachments)
+    bare = edit.no_attachments or at in edit.bare_results
+    if at in edit.results or (bare and block.get("content")):
+        edited["content"] = content.rewrite(block.get("content"), edit.results.get(at), bare)
     return edited
 
 

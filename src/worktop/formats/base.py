@@ -99,6 +99,8 @@ class MessageEdit(msgspec.Struct, omit_defaults=True):
     """A user message to follow this one."""
     no_reasoning: bool = False
     no_attachments: bool = False
+    bare_results: list[int] = []
+    """Results that lose their attachments while the others of the message keep theirs."""
 
     @property
     def whole(self) -> bool:

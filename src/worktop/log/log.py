@@ -3,22 +3,22 @@
 Every worker applies the same records, so every worker arrives at the same branches and the same plans.
 """
 
-import re
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import cast
 
 from worktop.context.budget import Calibration
 from worktop.context.caching import CacheState
 from worktop.context.history import Entry
 from worktop.context.inputs import ContextItem, Summary
-from worktop.formats import FORMATS, Json, Message, MessageEdit
+from worktop.formats import FORMATS, Json, Message
 from worktop.formats.base import TokenUsage
 from worktop.formats.events import loads
 from worktop.formats.message import encode
 from worktop.log import records
+from worktop.log.numbering import Numbering
 from worktop.log.records import (
     CallRecord,
     NewMessage,
@@ -29,12 +29,11 @@ from worktop.log.records import (
     RunRecord,
     SummaryRecord,
 )
+from worktop.log.retractions import Withdrawals, retract, retractions_of_quotes
 from worktop.stores import Cursor, Key
 
 LIVE_BRANCHES = 32
 """The branches whose plans are remembered. The messages of older ones stay in the log."""
-
-RETRACTED = "[Retracted.]"
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +45,6 @@ class Branch:
     entries: list[Entry] = field(default_factory=list)
     seen: list[Json] = field(default_factory=list)
     """Each message as the client last spelt it, for the one comparison that a call makes."""
-    occurrences: Counter[bytes] = field(default_factory=Counter)
     tokens: int = 0
     """Of all its messages, as they came."""
     shared_tokens: int = 0
@@ -63,14 +61,12 @@ class Branch:
 
     def until(self, length: int, id: int) -> Branch:
         entries = self.entries[:length]
-        occurrences = Counter([entry.original.hash for entry in entries])
         tokens = sum([entry.tokens for entry in entries])
         return Branch(
             id,
             self.config,
             entries,
             self.seen[:length],
-            occurrences,
             tokens,
             items=self.items,
             rewritten_at=min(self.rewritten_at, length),
@@ -83,7 +79,6 @@ class AppendedHistory:
 
     api: str
     entries: list[Entry]
-    occurrences: Counter[bytes]
 
 
 class Log:
@@ -97,9 +92,7 @@ class Log:
         self.bytes = self.calls = self.last_number = self.branches_made = 0
         self.updated = 0.0
         self.entries: dict[int, Entry] = {}
-        self._firsts: dict[bytes, Entry] = {}
-        self._repeats: dict[bytes, list[Entry]] = {}
-        """By hash. The nth time that a branch says the same thing, it is the nth entry that said it."""
+        self._numbering, self._withdrawals = Numbering(), Withdrawals()
         self.branches: dict[int, Branch] = {}
         """The current one is last."""
         self.blobs: dict[bytes, bytes] = {}
@@ -137,22 +130,21 @@ class Log:
         if epoch == self.cursor.epoch:
             self.usage[call] = usage
 
-    def entries_for(self, messages: Iterable[Message], before: Mapping[bytes, int], now: float) -> list[Entry]:
-        """For messages that follow a history with these occurrences. Those that the log lacks get the next numbers."""
-        entries, number = [], self.last_number
-        said: dict[bytes, int] = {}
-        for message in messages:
-            content_hash = message.hash
-            nth = said.get(content_hash) or before.get(content_hash, 0)
-            said[content_hash] = nth + 1
-            if nth == 0 and content_hash in self._firsts:
-                entries.append(self._firsts[content_hash])
-            elif 0 < nth <= len(self._repeats.get(content_hash, ())):
-                entries.append(self._repeats[content_hash][nth - 1])
-            else:
-                number += 1
-                entries.append(Entry(number, now, message, message, 0, ""))
+    def entries_for(self, known: Sequence[Entry], messages: Iterable[Message], now: float) -> list[Entry]:
+        """A whole history, of which `known` is the start. Messages that the log lacks get the next numbers."""
+        entries = self._numbering.extended(known, messages, self.last_number, now)
+        if self.retractions:
+            for at in range(len(known), len(entries)):
+                if entries[at].number > self.last_number:
+                    for record in self._withdrawals.of(entries[at], self._leading_to(entries, at)):
+                        retract(entries[at], record)
         return entries
+
+    def _leading_to(self, entries: list[Entry], at: int) -> Iterator[Entry]:
+        """What will be a draft's ancestors, once it is stored."""
+        while at and entries[at - 1].number > self.last_number:
+            yield entries[at := at - 1]
+        yield from self._numbering.lineage(entries[at - 1] if at else None)
 
     def stored(self, entry: Entry) -> int | NewMessage:
         """How a record holds an entry: whole the first time, and then by its number."""
@@ -190,20 +182,35 @@ class Log:
             (self.pins.add if record.pinned else self.pins.discard)(record.number)
         elif isinstance(record, RetractionRecord):
             self.events.append(record)
-            for one in (record, *_retractions_of_quotes(self.entries.values(), record)):
-                _retract(entry := self.entries[one.number], one)
-                self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
+            self._retracted(record)
+
+    def _retracted(self, record: RetractionRecord) -> None:
+        for spelling in self._retract_every_spelling(record):
+            for quote in retractions_of_quotes(self.entries.values(), spelling):
+                self._retract_every_spelling(quote)
+
+    def _retract_every_spelling(self, record: RetractionRecord) -> list[RetractionRecord]:
+        named, covered = self.entries[record.number], Withdrawals()
+        for withdrawals in (covered, self._withdrawals):
+            withdrawals.add(record, named, self._ancestors(named))
+        others = (entry for entry in self.entries.values() if entry is not named)
+        spellings = [record, *(one for entry in others for one in covered.of(entry, self._ancestors(entry)))]
+        for spelling in spellings:
+            self._retract(self.entries[spelling.number], spelling)
+        return spellings
+
+    def _ancestors(self, entry: Entry) -> Iterator[Entry]:
+        return islice(self._numbering.lineage(entry), 1, None)
+
+    def _retract(self, entry: Entry, record: RetractionRecord) -> None:
+        retract(entry, record)
+        self.retractions = {**self.retractions, entry.number: bool(entry.retracted)}
 
     def _appended(self, record: RunRecord) -> None:
         if self.conversation is None:
-            start = self.head.entries if self.head else []
-            self.conversation = AppendedHistory(
-                record.api, list(start), Counter(entry.original.hash for entry in start)
-            )
+            self.conversation = AppendedHistory(record.api, list(self.head.entries if self.head else []))
         for added in record.added:
-            entry = self._enter(added, record.time, record.api, record.counted_by, {})
-            self.conversation.entries.append(entry)
-            self.conversation.occurrences[entry.original.hash] += 1
+            self._enter(self.conversation.entries, added, record.time, record.api, record.counted_by, {})
 
     def _called(self, record: CallRecord, drafts: Mapping[int, Entry]) -> None:
         base = None if record.base is None else self.branches[record.base]
@@ -218,14 +225,12 @@ class Log:
             del self.branches[next(iter(self.branches))]
 
         branch.config = record.config or branch.config
-        branch.shared_tokens, branch.retractions = branch.tokens, self.retractions
+        branch.shared_tokens, api, counted_by = branch.tokens, branch.config.api, branch.config.counted_by
         for added in record.added:
-            entry = self._enter(added, record.time, branch.config.api, branch.config.counted_by, drafts)
-            message = entry.original
-            branch.entries.append(entry)
-            branch.seen.append(message.raw)
-            branch.occurrences[message.hash] = branch.occurrences.get(message.hash, 0) + 1  # `+=` is far slower
+            entry = self._enter(branch.entries, added, record.time, api, counted_by, drafts)
+            branch.seen.append(entry.original.raw)
             branch.tokens += entry.tokens
+        branch.retractions = self.retractions
         branch.items = branch.items[: record.reused]  # a copy: others may hold the last plan
         branch.items += record.items
         for item in record.items:
@@ -241,15 +246,23 @@ class Log:
         self.calls += 1
 
     def _enter(
-        self, added: int | NewMessage, time: float, api: str, counted_by: str, drafts: Mapping[int, Entry]
+        self,
+        history: list[Entry],
+        added: int | NewMessage,
+        time: float,
+        api: str,
+        counted_by: str,
+        drafts: Mapping[int, Entry],
     ) -> Entry:
         if isinstance(added, int):
-            return self.entries[added]
-        entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
-        if self._firsts.setdefault(added.hash, entry) is not entry:
-            self._repeats.setdefault(added.hash, []).append(entry)
-        if added.number > self.last_number:
-            self.last_number = added.number
+            entry = self.entries[added]
+        else:
+            entry = self.entries[added.number] = drafts.get(added.number) or _entry(added, time, api, counted_by)
+            self._numbering.add(entry, history[-1] if history else None)
+            self.last_number = max(self.last_number, added.number)
+            for record in self._withdrawals.of(entry, self._ancestors(entry)) if self.retractions else ():
+                self._retract(entry, record)
+        history.append(entry)
         return entry
 
 
@@ -257,34 +270,3 @@ def _entry(stored: NewMessage, time: float, api: str, counted_by: str) -> Entry:
     raw = loads(stored.body)
     message = Message(FORMATS[api], raw, stored.hash)
     return Entry(stored.number, time, message, message, stored.tokens, counted_by)
-
-
-def _retractions_of_quotes(entries: Iterable[Entry], record: RetractionRecord) -> list[RetractionRecord]:
-    """Retractions of the `recall` results that may quote the message: searches that hit it, and reads."""
-    number = record.number
-    quotes = re.compile(rf"`{{3,}}data from (?:#?{number}\D|#?\d+-|earlier in this conversation(?s:.*?)\n#{number} )")
-    return [
-        RetractionRecord(record.time, entry.number, index, None)
-        for entry in entries
-        for index, result in enumerate(entry.view.results)
-        if quotes.match(result.text)
-    ]
-
-
-def _retract(entry: Entry, record: RetractionRecord) -> None:
-    """Calls and results keep their places as stubs, so that they stay paired."""
-    view, text = entry.view, record.correction or RETRACTED
-    if record.result is not None:
-        edit = MessageEdit(results={record.result: text}, no_attachments=len(view.results) == 1)
-    else:
-        edit = MessageEdit(
-            text=text if view.text or not (view.results or view.calls) else None,
-            results=dict.fromkeys(range(len(view.results)), RETRACTED),
-            arguments={} if record.correction else dict.fromkeys(range(len(view.calls)), "{}"),
-            no_reasoning=not entry.message.fmt.reasoning_items,
-            no_attachments=True,
-        )
-    (raw,) = entry.message.fmt.apply(entry.message.raw, edit)
-    entry.message, entry.counted_by = Message(entry.message.fmt, raw, entry.original.hash), ""
-    part = {record.result}
-    entry.retracted = entry.retracted - part if record.correction else entry.retracted | part

@@ -126,10 +126,9 @@ def match(log: Log, history: GivenHistory, fmt: Format, now: float) -> Match:
     """The history as entries of `log`, and the branch that it has most in common with."""
     candidate = history.candidate
     if candidate and log.branches.get(candidate.id) is candidate:
-        start = candidate if history.shared == len(candidate.entries) else candidate.until(history.shared, -1)
-        entries = start.entries + log.entries_for(history.rest, start.occurrences, now)
+        entries = log.entries_for(candidate.entries[: history.shared], history.rest, now)
     else:
-        entries = log.entries_for(map(history.message, range(len(history.given))), {}, now)
+        entries = log.entries_for([], map(history.message, range(len(history.given))), now)
 
     def overlap(branch: Branch) -> tuple[int, bool]:
         shared = common_prefix(branch.entries, entries)

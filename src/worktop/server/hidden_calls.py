@@ -17,8 +17,9 @@ from worktop.engine import Engine
 from worktop.formats import Format, Json, Message, MessageEdit, View
 from worktop.formats.events import loads
 from worktop.formats.message import encode
-from worktop.log.log import RETRACTED, Log
+from worktop.log.log import Log
 from worktop.log.records import RetractionRecord, RoundsRecord
+from worktop.log.retractions import RETRACTED
 from worktop.stores import Key
 
 REMEMBERED_PREFIXES = 4
