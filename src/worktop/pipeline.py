@@ -28,6 +28,7 @@ from worktop.log.memories import notes_without_text, restore_text
 from worktop.log.plans import previous_plan, record_of
 from worktop.log.prefix import RequestPrefix
 from worktop.log.records import CallRecord
+from worktop.log.unnamed import Placement, UnnamedSessions
 from worktop.report import report_of
 from worktop.retrieval.adding import due_after, due_at_once
 from worktop.retrieval.index import learn
@@ -52,8 +53,8 @@ class _Parsed:
     system: list[Any]
     history: GivenHistory
     prefix: RequestPrefix
-    prefix_hashes: list[bytes]
-    """Empty when the caller named the session."""
+    placement: Placement | None
+    """None when the caller named the session."""
 
 
 class _Decision(NamedTuple):
@@ -71,22 +72,30 @@ class Pipeline:
     summarizer: Summarizer | None
     clock: Callable[[], float]
 
+    def __post_init__(self) -> None:
+        self._unnamed = UnnamedSessions(self.logs)
+
     def fit(self, call: FitCall) -> Fitted:
         log, parsed = self._parse(call)
         gathered, attempts = Gathered(), 0
         while attempts < MAX_ATTEMPTS:
             try:
                 with log.lock:
-                    found = match(log, parsed.history, call.fmt, self.clock())
-                    if target := self.logs.target_log(log, found, parsed.prefix_hashes):
+                    target = parsed.placement.target if parsed.placement else log
+                    if parsed.placement is None or parsed.placement.seen == target.cursor:
+                        found = match(log, parsed.history, call.fmt, self.clock())
                         decision = self._decide(parsed, log, found, gathered)
                         if record := self._append(decision, parsed, log, target, found):
                             self._start_background_work(decision, target, found)
                             return self._render(decision, parsed, target, record)
                     # Another worker wrote first. The history may even be a request that it fitted.
-                    log, attempts = target or log, attempts + 1
-                    if not parsed.prefix_hashes:
+                    attempts += 1
+                    if parsed.placement is None:
                         parsed.history = parsed.reader.read(log.head)
+                if parsed.placement:
+                    parsed.placement = self._place(call, parsed.prefix, parsed.history)
+                    if parsed.placement.source is not log:
+                        log, gathered = parsed.placement.source, Gathered()
             except NeedsData as missing:
                 self.gatherer.fetch(missing.need, gathered, log, call.workflow)
         raise StoreUnavailable(f"Session {log.key.session!r} is being written by too many callers at once. Try again.")
@@ -95,10 +104,19 @@ class Pipeline:
         """Find the call's log, and copy and check the messages that are new to it."""
         system, items = call.fmt.split(call.request)
         reader = Reader(call.fmt, items, len(system))
-        log, history, prefix_hashes = self.logs.locate(call.key, reader)
+        if call.key.session == UNNAMED:
+            log, history = None, self._unnamed.read(call.key, reader)
+        else:
+            log, history = self.logs.read(call.key, reader)
         last = history.candidate.config if history.candidate else None
         prefix = self.budgeter.prefixes.read(call.fmt, call.request, system, last)
-        return log, _Parsed(call, reader, system, history, prefix, prefix_hashes)
+        if log:
+            return log, _Parsed(call, reader, system, history, prefix, None)
+        placement = self._place(call, prefix, history)
+        return placement.source, _Parsed(call, reader, system, history, prefix, placement)
+
+    def _place(self, call: FitCall, prefix: RequestPrefix, history: GivenHistory) -> Placement:
+        return self._unnamed.place(call.key, call.fmt.api, prefix.system.hash, history)
 
     def _decide(self, parsed: _Parsed, log: Log, found: Match, gathered: Gathered) -> _Decision:
         """Budget and plan. If the plan leaves out what a ready tool would reach, do both again with that tool."""
@@ -147,7 +165,13 @@ class Pipeline:
         theirs = markers_in(parsed.call.request, parsed.system, parsed.history.given, items, inputs)
         record.cache = cache_state(target.calls + 1, inputs, found, config, items, record.cached, theirs)
         record.usage = dict(target.usage)
-        return record if self.logs.append(target, record, new, parsed.prefix_hashes) else None
+        if parsed.placement is None:
+            return record if self.logs.append(target, record, new) else None
+        record.rivals = parsed.placement.rivals
+        if not self.logs.append(target, record, new, parsed.placement.fingerprints):
+            return None
+        self._unnamed.stored(target)
+        return record
 
     def _start_background_work(self, decision: _Decision, log: Log, found: Match) -> None:
         """What later calls will want: memories and summaries."""
@@ -175,7 +199,7 @@ class Pipeline:
             cache=record.cache,
         )
         epoch = log.cursor.epoch
-        visible = VisibleHistory(branch.entries, config, epoch) if parsed.prefix_hashes else None
+        visible = VisibleHistory(branch.entries, config, epoch) if parsed.placement else None
         session = Session(self.logs, log.key, self.clock, visible)
         # Usage also covers what a provider's own tools fetch, which says nothing about our counting.
         comparable = not toolbox.served and not any(map(call.request.get, call.fmt.fetching_options))

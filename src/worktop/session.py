@@ -37,12 +37,12 @@ class Page(str):
 
 
 class VisibleHistory(NamedTuple):
-    """All that one call presented. An unnamed conversation may share its log with strangers, so it sees only this."""
+    """All that one call presented. Without a name, the history is the caller's only proof, so it sees only this."""
 
     entries: Sequence[Entry]
     config: RequestConfig
     epoch: str
-    """Once the log is deleted, a stranger's may take its name."""
+    """It sees nothing once the log is deleted."""
 
 
 class Session:

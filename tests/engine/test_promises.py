@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+import random
 import re
 import socket
 from itertools import dropwhile
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from support import APIS, Conversation, blocks, check, history, kinds, provider_count, words
+from support import APIS, CLAUDE, Conversation, blocks, check, history, kinds, provider_count, words
 from support.formats import binds_reasoning
 from worktop import DoesNotFit, Engine, Fitted, InvalidInput, NotFound, count_tokens
 from worktop.retrieval.recall_index import READ_PER_SEARCH
@@ -242,3 +243,133 @@ def test_pins_retractions_and_tight_windows_keep_it_valid(api, seed, engines):
                 facts = re.findall(r"ID\d+", session.read(handle, size=10**7))
                 session.retract(handle)
                 withdrawn.update(facts)
+
+
+def opening(api, kind):
+    """What a crowd of strangers all say. Only a greeting or a script reaches the engine call by call."""
+    talk = Conversation(api, tools=()).user("hello")
+    if kind == "examples":
+        talk.chat(5).reply("And yours?")
+    return talk
+
+
+@pytest.mark.parametrize("kind", ["greeting", "examples", "script"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_strangers_without_names_each_have_their_own_session(api, kind, seed, engines):
+    dice, store = random.Random(seed), "sqlite:///w.db"
+    workers = [engines(store=store, window=20_000) for _ in "ab"]
+
+    def calls(person):
+        talk = opening(api, kind)
+        for step in range({"greeting": 1, "examples": 0, "script": 6}[kind]):
+            yield talk
+            talk.reply(f"Step {step} of the form, which reads the same for everyone who fills it in. " * 2)
+            if step < 5 and kind == "script":
+                talk.user(f"Option {step}.")
+        for turn in range(4):
+            yield talk.user(f"PERSON{person} says {turn}. " + "And goes on about it. " * 5)
+            talk.reply(f"Noted, PERSON{person}.")
+
+    waiting, names, latest = {person: calls(person) for person in range(6)}, {}, {}
+    while waiting:
+        person = dice.choice(list(waiting))
+        if (talk := next(waiting[person], None)) is None:
+            del waiting[person]
+            continue
+        latest[person] = dice.choice(workers).send(talk, None).session
+        names.setdefault(person, set()).add(latest[person].id)
+
+    for person, own in names.items():
+        seen = words([workers[0].session(name).export() for name in own])
+        assert set(re.findall(r"PERSON\d", seen)) == {f"PERSON{person}"}
+    for person in range(6):
+        assert len(re.findall(f"PERSON{person} says", words(latest[person].messages()))) == 4
+        assert latest[person].delete()
+        assert f"PERSON{person}" not in words([session.export() for session in workers[1].sessions()])
+
+
+CUTS = {
+    "window": lambda messages, turn: messages[-7:],
+    "batches": lambda messages, turn: messages[max(turn // 5 * 10 - 4, 0) :],
+    "task and window": lambda messages, turn: [*messages[:-5][:1], *messages[-5:]],
+    "summary": lambda messages, turn: (
+        [{"role": "user", "content": f"So far there were {turn} turns."}, *messages[-4:]] if turn > 3 else messages
+    ),
+}
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_trimmed_history_continues_its_conversation(api, cut, seed, engines):
+    dice, workers = random.Random(seed), [engines(store="sqlite:///w.db", window=20_000) for _ in "ab"]
+    talks, names = [Conversation(api, seed * 3 + person, tools=()) for person in range(3)], [set(), set(), set()]
+    for turn in range(15):
+        for person, talk in enumerate(talks):
+            sent = copy.copy(talk.user(f"PERSON{person} {talk.prose(30)}" if turn % 4 < 3 else "yes"))
+            sent.messages = CUTS[cut](talk.messages, turn)
+            names[person].add(dice.choice(workers).send(sent, None).session.id)
+            talk.reply(f"PERSON{person} {talk.prose(30)}")
+
+    assert len(workers[0].sessions()) == 3
+    for person, (name,) in enumerate(names):
+        exported = workers[0].session(name).export()
+        assert re.findall(r"PERSON\d", words(exported)) == [f"PERSON{person}"] * (12 + 14)
+
+
+def respelt(message, dice):
+    if message.get("role") != "assistant" or dice.random() < 0.5:
+        return message
+    return message | dice.choice([{"annotations": []}, {"refusal": ""}, {"status": "completed"}])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_retraction_holds_in_any_spelling_and_format(api, seed, engines):
+    dice, workers = random.Random(seed), [engines(store="sqlite:///w.db", window=20_000) for _ in "ab"]
+
+    def spoken(api):
+        talk = Conversation(api).user("Go.")
+        for turn in range(4):
+            talk.step(f"FACT{turn}1", f"FACT{turn}2").reply(f"FACT{turn}3").user(f"FACT{turn}4")
+        return talk
+
+    def send(api):
+        talk = spoken(api)
+        talk.messages = [respelt(message, dice) for message in talk.messages]
+        return dice.choice(workers).fit(talk.request(), session="s", api=api)
+
+    facts = set(re.findall(r"FACT\d+", words(send(api).request)))
+    for fact in dice.sample(sorted(facts), 6):
+        session = send(dice.choice([api, api, *APIS])).session
+        for handle, view in zip(session.handles(), session.views(), strict=True):
+            texts = [result.text for result in view.results]
+            if fact in (view.text, *texts):
+                session.retract(f"{handle}.{texts.index(fact) + 1}" if texts else handle)
+        facts.remove(fact)
+        assert set(re.findall(r"FACT\d+", words(send(dice.choice(APIS)).request))) == facts
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_retraction_strikes_no_other_message_with_the_same_text(api, seed, engines):
+    dice, workers = random.Random(seed), [engines(store="sqlite:///w.db", window=20_000) for _ in "ab"]
+    talk, struck, start = Conversation(api, tools=()), set(), 0
+    for turn in range(25):
+        sent = copy.copy(talk.user(dice.choice(["yes", "yes", "no"])))
+        start = dice.randint(start, max(turn - 2, start))
+        sent.messages = talk.messages[2 * start :]
+        fitted = dice.choice(workers).send(sent)
+        shown = [words(message) for message in history(fitted.request) if message.get("role") == "user"]
+        assert ["Retracted" in text for text in shown] == [at in struck for at in range(start, turn + 1)]
+        if dice.random() < 0.4:
+            struck.add(at := dice.randint(start, turn))
+            fitted.session.retract(fitted.session.handles()[2 * (at - start)])
+        talk.reply(f"Question {turn}?")
+
+
+@pytest.mark.parametrize("correction", [None, "No chart."])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_retracted_result_takes_its_own_image_and_no_other(engine, place, correction):
+    talk = Conversation(CLAUDE).user("Go.")
+    talk.step(*([{"type": "text", "text": name}, talk.image()] for name in ("first", "second")))
+    engine.send(talk).session.retract(f"#3.{place + 1}", correction=correction)
+    results = history(engine.send(talk).request)[-1]["content"]
+    assert ["image" in json.dumps(result) for result in results] == [at != place for at in (0, 1)]

@@ -23,10 +23,10 @@ def test_nothing_expires_unless_asked(url, workers):
 def test_idleness_counts_from_the_last_call_on_any_worker(url, workers, session):
     now = [time.time()]
     first, second = (workers(url, expire_after="24h", clock=lambda: now[0]) for _ in range(2))
-    calls = []
+    calls, talk = [], Conversation().user("Hello")
     for engine, hours in (first, 0), (second, 20), (first, 20), (second, 25), (first, 1):
         now[0] += hours * 3600
-        calls.append(engine.fit(HELLO, session=session).report.call)
+        calls.append(engine.fit(talk.chat(1).request(), session=session).report.call)
     assert calls == [1, 2, 3, 1, 2]
 
 

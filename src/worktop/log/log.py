@@ -26,6 +26,7 @@ from worktop.log.records import (
     Record,
     RequestConfig,
     RetractionRecord,
+    Rivals,
     RunRecord,
     SummaryRecord,
 )
@@ -58,6 +59,8 @@ class Branch:
     summarised: Sequence[SummaryRecord] = ()
     """The summariser's work that its last call accounts for."""
     cache: CacheState | None = None
+    rivals: Rivals | None = None
+    """Of its last call, if that named no session."""
 
     def until(self, length: int, id: int) -> Branch:
         entries = self.entries[:length]
@@ -91,6 +94,10 @@ class Log:
         self.cursor = Cursor()
         self.bytes = self.calls = self.last_number = self.branches_made = 0
         self.updated = 0.0
+        self.opening = 0
+        """The last number that its first call brought."""
+        self.origins: Sequence[str] = ()
+        """See `Rivals.origins`."""
         self.entries: dict[int, Entry] = {}
         self._numbering, self._withdrawals = Numbering(), Withdrawals()
         self.branches: dict[int, Branch] = {}
@@ -243,6 +250,9 @@ class Log:
         if record.rewrite:
             branch.rewritten_at = len(branch.entries)
         self.blobs |= record.blobs
+        branch.rivals = record.rivals
+        if not self.calls:
+            self.opening, self.origins = self.last_number, record.rivals.origins if record.rivals else ()
         self.calls += 1
 
     def _enter(

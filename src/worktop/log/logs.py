@@ -1,20 +1,17 @@
-"""The logs of a store, kept parsed in memory, and the search for the one that an unnamed history belongs to.
-
-Without a session, a conversation is known by its history. Each call leaves hashes of its history in the store,
-and the next call looks among them for the longest prefix of its own.
-"""
+"""The logs of a store, kept parsed in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from hashlib import blake2b
 
 from worktop.cache import Cache
 from worktop.context.history import Entry
 from worktop.errors import StoreError
 from worktop.log import records
 from worktop.log.expiry import Expiry
-from worktop.log.log import LIVE_BRANCHES, Branch, Log
-from worktop.log.match import GivenHistory, Match, Reader
+from worktop.log.fingerprints import size_of
+from worktop.log.log import Log
+from worktop.log.match import GivenHistory, Reader
 from worktop.log.memories import without_facts
 from worktop.stores import ConnectionLost, Cursor, Key, Store
 from worktop.stores.parts import RecordWithParts
@@ -22,10 +19,9 @@ from worktop.stores.parts import RecordWithParts
 UNNAMED = "~"
 """Starts the names given to conversations that came without a session."""
 
-OWN_START = 8
-"""A start of fewer messages than this may well be shared by strangers."""
-HINT_LOOKBACK, PREFIX_LOOKBACK = 16, 1000  # messages back from the end
-HINTS_PER_LOG = 6  # a hint is of use only while its log is in memory
+MOST_ATTEMPTS = 3
+"""Of one call, by an SDK's default. More calls that are the same are taken to be different people's."""
+GREETING = 16  # bytes
 LOG_OVERHEAD = 48_000
 """Bytes. A short log takes many times its stored size once parsed, and is quick to read again."""
 
@@ -49,7 +45,9 @@ class Logs:
         """
         self.store, self.forget, self.scrub, self.expiry = store, forget, scrub, expiry
         self._logs = Cache[Key, Log](capacity)
-        self._hints = Cache[tuple[str, str, int, bytes], tuple[str, int]](capacity // LOG_OVERHEAD * HINTS_PER_LOG + 64)
+
+    def cached(self, key: Key) -> Log | None:
+        return self._logs.get(key)
 
     def open(self, key: Key, fresh: bool = False) -> Log:
         """Unless `fresh`, the log may be behind the store. An append finds that out."""
@@ -95,14 +93,13 @@ class Logs:
             log.apply(record, len(body), drafts)
             log.cursor = cursor
             self._keep(log)
-            if prefix_hashes and (branch := log.head):
-                for at in range(max(len(branch.entries) - 2, 0), len(branch.entries)):
-                    hint = (log.key.tenant, log.key.user, at, branch.entries[at].original.hash)
-                    self._hints.put(hint, (log.key.session, branch.id))
             return True
 
     def delete(self, key: Key, length: int | None = None) -> bool:
         """Given a `length`, it is not scrubbed, unless it has grown past that."""
+        if length is None and key.session.startswith(UNNAMED):
+            for attempt in self._earlier_attempts(key):
+                self.delete(attempt)
         self.forget(key, None)  # first, so that a failure leaves a session to delete again
         scrubbed = length is None or not self.store.delete(key, length)
         try:
@@ -119,63 +116,25 @@ class Logs:
     def _keep(self, log: Log) -> None:
         self._logs.put(log.key, log, log.bytes + LOG_OVERHEAD)
 
-    def locate(self, key: Key, reader: Reader) -> tuple[Log, GivenHistory, list[bytes]]:
-        """A call's log, its history read against that, and the prefix hashes to store if it named no session."""
-        if key.session == UNNAMED:
-            log, history, prefix_hashes = self._find(key.tenant, key.user, reader)
-        else:
-            log, prefix_hashes = self.open(key), []
-            with log.lock:
-                history = reader.read(log.head)
-        if history.candidate and history.skips_a_call():  # cheaper than planning, and then losing the append
-            with log.lock:
+    def read(self, key: Key, reader: Reader) -> tuple[Log, GivenHistory]:
+        """A named session's log, and a call's history read against it."""
+        log = self.open(key)
+        with log.lock:
+            history = reader.read(log.head)
+            if history.candidate and history.skips_a_call():  # cheaper than planning, and then losing the append
                 self.refresh(log)
-                history = history if prefix_hashes else reader.read(log.head)
-        return log, history, prefix_hashes
+                history = reader.read(log.head)
+        return log, history
 
-    def target_log(self, log: Log, match: Match, prefix_hashes: Sequence[bytes]) -> Log | None:
-        """Where to store a history that was matched in `log`. None if the log was behind, so the match is void."""
-        if not prefix_hashes or not _forks(log, match):
-            return log
-        seen = log.cursor
-        self.refresh(log)
-        name = UNNAMED + blake2b(log.key.session.encode() + prefix_hashes[-1], digest_size=12).hexdigest()
-        return Log(log.key._replace(session=name)) if log.cursor == seen else None
-
-    def _find(self, tenant: str, user: str, reader: Reader) -> tuple[Log, GivenHistory, list[bytes]]:
-        """The log that knows most of an unnamed history."""
-        history = reader.read(self._hinted(tenant, user, reader))
-        hashes = history.hashes()
-        name, prefix_hashes = None, []
-        farthest = max(len(hashes) - PREFIX_LOOKBACK, 0)
-        for start in dict.fromkeys((max(history.shared - 2, farthest), farthest)):  # nearly always, the first will do
-            prefix_hashes = _prefix_hashes(records.encode([tenant, user, reader.fmt.api]), hashes, start)
-            if name := self.store.find(tenant, user, prefix_hashes):
-                break
-        # The second hash finds the conversation even if the client goes on to change its last message.
-        return self.open(Key(tenant, user, name or UNNAMED + prefix_hashes[-1].hex())), history, prefix_hashes[-2:]
-
-    def _hinted(self, tenant: str, user: str, reader: Reader) -> Branch | None:
-        """A branch that the history probably follows. A wrong guess costs only time."""
-        for at in range(len(reader.items) - 1, max(len(reader.items) - HINT_LOOKBACK, 0) - 1, -1):
-            hint = self._hints.get((tenant, user, at, reader.copy(at).hash))
-            if hint and (log := self._logs.get(Key(tenant, user, hint[0]))):
-                return log.branches.get(hint[1])
-        return None
-
-
-def _prefix_hashes(scope: bytes, hashes: Sequence[bytes], start: int) -> list[bytes]:
-    """A hash of the history up to each message from `start` on."""
-    chain = blake2b(scope + b"".join(hashes[:start]), digest_size=12)
-    prefix_hashes = [] if hashes else [chain.digest()]
-    for content_hash in hashes[start:]:
-        chain.update(content_hash)
-        prefix_hashes.append(chain.digest())
-    return prefix_hashes
-
-
-def _forks(log: Log, match: Match) -> bool:
-    """Whether an unnamed history moves to a log of its own: everyone who opens with "hello" starts in one."""
-    if match.base is None or match.shared == len(match.base.entries):
-        return False
-    return match.shared < OWN_START or log.branches_made >= LIVE_BRANCHES
+    def _earlier_attempts(self, key: Key) -> list[Key]:
+        """The sessions that retries left behind when an unnamed conversation moved on. They hold only what it holds."""
+        attempts = []
+        with suppress(StoreError):  # a damaged session can still be deleted
+            log = self.open(key, fresh=True)
+            said = {entry.original.hash for entry in list(log.entries.values())}
+            for name in log.origins if len(log.origins) <= MOST_ATTEMPTS else ():
+                origin = self.open(key._replace(session=name), fresh=True)
+                held = [entry.original for entry in list(origin.entries.values())]
+                if all(one.hash in said for one in held) and sum(size_of(one.view) for one in held) > GREETING:
+                    attempts.append(origin.key)
+        return attempts

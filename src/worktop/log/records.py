@@ -77,6 +77,17 @@ class RequestConfig(_Record):
         return self.choice.catalogue_tokens if self.choice else self.tools_tokens
 
 
+class Rivals(_Record):
+    """For a call without a session: what other sessions it might be confused with."""
+
+    twins: list[str] = []
+    """The latest few whose last call was the same as this one. A retry and a stranger look alike."""
+    shared_ending: int = 0
+    """How many of its last messages another session's last call also ended with."""
+    origins: list[str] = []
+    """The twins that this call went on from. Since it may belong to any of them, it began a session of its own."""
+
+
 class CallRecord(_Record, tag=0):
     time: float
     base: int | None
@@ -97,6 +108,7 @@ class CallRecord(_Record, tag=0):
     cache: CacheState | None = None
     usage: dict[int, TokenUsage] = {}
     """What the provider reported for earlier calls, by their numbers. It has no record of its own, to save a write."""
+    rivals: Rivals | None = None
 
 
 class PinRecord(_Record, tag=1):
