@@ -16,7 +16,7 @@ const CHINESE = {
   "Tokens by layer": "各层 token", "Cumulative input cost": "累计输入成本", "everything": "全量发送",
   "window {0}": "窗口 {0}", "rewrite": "重写", "cached": "缓存", "found": "查找", "reserve": "预留",
   "Everything would overflow the window on {0} of the calls.": "全量发送会在 {0} 次调用中超出窗口。",
-  "tools": "工具", "system": "系统提示", "pinned": "固定", "digest": "摘录", "history": "历史", "notes": "附注",
+  "tools": "工具", "system": "系统提示", "pinned": "固定", "digest": "时间线", "history": "历史", "notes": "附注",
   "instructions": "指令", "user": "用户", "assistant": "助手", "tool": "工具",
 
   "Was it in the window? Try an order number": "它在窗口里吗？试试输入订单号",
@@ -52,6 +52,7 @@ const CHINESE = {
   "corrected": "已更正", "compacted": "无损压缩", "repeat": "与之前相同", "excerpted": "节选", "cleared": "已清除",
   "flood collapsed": "折叠重复字符", "attachments left out": "省略附件", "labelled": "标注来源",
   "unanswered call": "调用没有结果", "id changed": "改写 ID", "orphaned result": "结果没有对应调用",
+  "fields left out": "略去部分字段", "shaped": "经自定义整形", "out of date": "已过时", "notes a cut call": "注明调用有删节",
   "quotes an orphaned result": "引用无对应调用的结果", "stands for what moved out": "代替已移出的消息",
   "for this turn": "用于本轮", "for this call": "仅用于本次调用", "retracted later": "之后被撤回",
   "chosen": "选用", "the application's rules": "应用的规则", "memories": "记忆", "passages from knowledge": "知识库段落",
