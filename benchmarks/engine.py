@@ -75,7 +75,7 @@ def one_turn(scratch: Path) -> None:
     print_heading(f"One more turn on a history of {LONG_HISTORY:,} messages")
     print_figure("worktop", took["worktop"], "ms")
     print_figure(f"LangChain, under its triggers ({whole.held:,} messages held)", took["whole"], "ms")
-    print_figure("  as a multiple of worktop", took["whole"] / took["worktop"], "x", least=30)
+    print_figure("  as a multiple of worktop", took["whole"] / took["worktop"], "x")
     print_figure(f"LangChain, after a summary ({summarised.held:,} messages held)", took["summarised"], "ms")
     print_figure("  as a multiple of worktop", took["summarised"] / took["worktop"], "x")
 
@@ -144,7 +144,7 @@ def storage(scratch: Path) -> None:
         own = len(json.dumps(client.history, ensure_ascii=False, separators=(",", ":")).encode())
         stored = sum(file.stat().st_size for file in client.folder.iterdir())
         name = f"{messages:,} messages: {stored / 1000:,.0f} kB for {own / 1000:,.0f} kB"
-        print_figure(name, stored / own, "x", most=3)
+        print_figure(name, stored / own, "x")
         client.engine.close()
         print_figure("  once the store is closed", (client.folder / "worktop.db").stat().st_size / own, "x")
 

@@ -41,10 +41,9 @@ def sizes_for(inputs: PlanInput, room: int) -> Sizes:
     weight = max((inputs.fixed_tokens + inputs.room - room) / space + 0.75, 1)
     fresh, extra = min(tuning.TIMELINE * weight**tuning.PROMPT_EFFECT, tuning.LARGEST_TIMELINE), 0
     # When the user speaks, it is mostly in reply to what was just said.
-    recent = int(
-        space * (tuning.RECENT if space < available or inputs.entries[-1].from_user else tuning.RECENT_IN_A_LOOP)
-    )
+    recent = int(space * (tuning.RECENT if inputs.entries[-1].from_user else tuning.RECENT_IN_A_LOOP))
     if space < available:
+        recent = int(space * tuning.RECENT_WHEN_ROOMY)
         fresh = min(tuning.TIMELINE_WHEN_ROOMY, tuning.TIMELINE_OF_HISTORY * inputs.history_tokens / space)
     if space < available and inputs.settings.working_size == "auto":
         extra = min(max(_just_read(inputs) - recent, 0), available - space)

@@ -8,9 +8,9 @@ LEAST_SAVING = 0.25
 """The share of the history that such a compaction has to free."""
 
 # How deep to cut, as shares of the space that history may grow to.
-RECENT, RECENT_IN_A_LOOP = 0.22, 0.04
-"""The exchanges that stay whole: as a rule, and in a tool loop with no room to spare."""
-TIMELINE, TIMELINE_WHEN_ROOMY, LARGEST_TIMELINE = 0.41, 0.5, 0.75
+RECENT, RECENT_WHEN_ROOMY, RECENT_IN_A_LOOP = 0.22, 0.19, 0.04
+"""The exchanges that stay whole: when the user has just spoken, while the window has room, and otherwise."""
+TIMELINE, TIMELINE_WHEN_ROOMY, LARGEST_TIMELINE = 0.41, 0.54, 0.75
 """One that is written afresh."""
 TIMELINE_OF_HISTORY = 0.25
 """While the window has room, a timeline is also no more than this share of the whole conversation."""
@@ -71,7 +71,7 @@ OPENING_SENTENCE, CLOSING_SENTENCE = 3.0, 1.0
 """A reply opens with what was found, and closes with what was decided. These are added to a factor of 1."""
 BEFORE_A_CHANGE, AFTER_A_RUN, ASIDE = 1.5, 1.5, 0.25
 """Factors. An aside is a list's item, a question, or the announcement of a call."""
-FULL_SENTENCE, SUBSTANCE = 25, 1.5
+FULL_SENTENCE, SUBSTANCE = 25, 1.2
 """A sentence of fewer tokens is worth less, by this power."""
 LONG_REPLY = 0.5
 """The more sentences a reply has, the less each is worth: by this power."""
