@@ -308,3 +308,18 @@ def test_colour_codes_and_redrawn_progress_go_and_the_text_stays(run):
     bar = "".join(f"{n}% |{'#' * (n // 10)}|\r" for n in range(100))
     window = run.call("bash", {"command": "make all"}, f"\x1b[32mbuilding\x1b[0m\r\n{bar}100% done\r\nok")
     assert window.rstrip().endswith("building\r\n100% done\r\nok")
+
+
+@pytest.mark.parametrize("api", [CLAUDE, RESPONSES])
+def test_an_exchange_that_is_pinned_no_longer_does_not_clash_with_a_reused_id(api):
+    run = Run(api)
+    run.say("Tidy up the shop.")
+    run.talk.step("The first answer.", id="call_0")
+    run.fit()
+    run.engine.session("s").pin(call_id="call_0")
+    run.work(25)
+    run.engine.session("s").unpin(call_id="call_0")
+    for number in range(30):  # each window is checked by the strict provider
+        run.talk.step(source(f"n{number}"), id="call_0")
+        run.fit()
+    assert sum(bool(report.rewrite) for report in run.reports[-30:]) > 2

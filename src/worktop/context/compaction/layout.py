@@ -175,6 +175,9 @@ class Layout:
         if any(at in item.quotes for at, _ in self._cleared for item in told):
             return False
         held = {item.at: item.edit for item in kept if item.text is None}
+        # The messages that follow were given their call ids without regard to an exchange that need not stay.
+        if any(entries[at].view.calls for at in held.keys() - {item.at for item in messages}):
+            return False
 
         def is_shown(item: ContextItem) -> bool:
             if item.at in held:
