@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import Conversation, words
+from support.servers import wait_until
 from worktop import Agent, InvalidInput, NotFound, SessionBusy
 from worktop.agent import ScriptedModel, before_model
 from worktop.agent.middleware import Limit, fallback, limits
@@ -125,3 +126,15 @@ def test_the_command(engine, settings, monkeypatch, capsys):
     (left,) = engine.store.sessions(None, None)
     assert [main([*erase, "--tenant", start]) for start in ("z", left.key.tenant[:6])] == [1, 0]
     assert everything(engine) == "[]"
+
+
+def test_redis_keeps_erased_text_until_it_rewrites_its_append_only_file(redis, workers):
+    def on_disk():
+        return any(b"ann-9083" in path.read_bytes() for path in redis.folder.rglob("*.aof"))
+
+    engine = workers(redis.new_url())
+    engine.fit(HELLO, session="s", user="ann-9083")
+    assert engine.erase_user("ann-9083").sessions == 1 and on_disk()
+    redis.client.bgrewriteaof()
+    wait_until(lambda: not redis.client.info("persistence")["aof_rewrite_in_progress"])
+    assert not on_disk()

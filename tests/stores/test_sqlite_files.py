@@ -1,6 +1,8 @@
 """What happens to a SQLite store's files: forks, removal, permissions and other readers."""
 
 import os
+import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -17,6 +19,7 @@ from support import Conversation
 from support.servers import wait_until
 from worktop import Engine, StoreUnavailable
 from worktop.cli import main
+from worktop.stores import Cursor, Key
 
 URL = "sqlite:///data/w.db"
 
@@ -192,3 +195,17 @@ def test_pruning_takes_few_statements_and_clears_the_files_once(workers):
     assert engine.logs.expiry.prune(engine.store.sessions(None, None)) == 1_201
     assert statements.count("BEGIN IMMEDIATE") == 10 and sum("TRUNCATE" in one for one in statements) <= 2
     assert not on_disk("PIN-5521")
+
+
+def test_a_vacuum_leaves_no_stray_copy_of_a_deleted_row(stores):
+    store, rng, ends = stores(URL), random.Random(3), {}
+    for step in range(9_000):  # mixed sizes that come and go make SQLite move rows between pages
+        user = f"USER-{step}-" if not ends or rng.random() < 0.3 else rng.choice(list(ends))
+        ends[user] = store.append(Key("", user, "s"), ends.get(user, Cursor()), user.encode() * rng.randrange(1, 120))
+        if step % 7 == 6:
+            user = rng.choice(list(ends))
+            store.delete(Key("", user, "s"), ends.pop(user).length)
+    assert main(["store", "vacuum", "--store", URL]) == 0
+    files = subprocess.run(["cat", *Path("data").iterdir()], capture_output=True).stdout.decode("latin-1")
+    assert set(re.findall(r"USER-\d+-", files)) == set(ends)
+    assert all(store.read(Key("", user, "s"), Cursor())[0] == end for user, end in ends.items())

@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from worktop.cli.options import ConfigOption, StoreOption, existing_store
 from worktop.cli.output import say, warn
 from worktop.errors import InvalidInput, StoreError
 from worktop.stores import Copyable, index_at, open_index, open_store
 from worktop.stores.copy import Copy
+from worktop.stores.sqlite.store import SQLiteStore
 
-app = typer.Typer(help="Move data between stores.", rich_markup_mode=None)
+app = typer.Typer(help="Move data between stores, and rewrite a SQLite file.", rich_markup_mode=None)
 
 CONFLICTS_SHOWN = 10
 
@@ -46,3 +48,13 @@ def copy(
     if done.conflicts:
         shown = "; ".join(done.conflicts[:CONFLICTS_SHOWN])
         raise StoreError(f"Not copied, because TO holds another version ({len(done.conflicts):,} in all): {shown}")
+
+
+@app.command()
+def vacuum(store: StoreOption = None, config: ConfigOption = None) -> None:
+    """Write a SQLite store anew, with no trace of what was deleted. Other writers wait meanwhile."""
+    with closing(existing_store(store, config)) as opened:
+        if not isinstance(opened, SQLiteStore):
+            raise InvalidInput("Only a SQLite store can be vacuumed here. For a server, see docs/erasing.md.")
+        opened.database.vacuum()
+    say("Vacuumed.")

@@ -4,10 +4,11 @@ This is the gateway's synchronous half. Its steps use the store and may be slow,
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from worktop.engine import Engine
-from worktop.errors import DoesNotFit, InvalidInput, LimitExceeded
+from worktop.errors import DoesNotFit, InvalidInput, LimitExceeded, StoreUnavailable
 from worktop.fitted import Fitted
 from worktop.formats import CallResult, Format, Json
 from worktop.formats.base import expect
@@ -129,7 +130,8 @@ class GatewayCall:
         """A caller whom the provider does not know leaves nothing in the store. An older session is left alone."""
         own_key = self._caller.credential is not None and not self._settings.upstream_key
         if own_key and (first := self.reports[0]).session and first.call == 1:
-            self._engine.session(first.session, user=self._caller.user, credential=self._caller.credential).delete()
+            with suppress(StoreUnavailable):  # the caller is owed the 401, even while a backup holds up the scrub
+                self._engine.session(first.session, user=self._caller.user, credential=self._caller.credential).delete()
 
     def observe(self) -> None:
         if self._fitted and self._faithful:

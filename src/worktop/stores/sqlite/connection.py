@@ -173,6 +173,12 @@ class Database:
             time.sleep(pause)
             pause = min(pause * 1.5, LONGEST_PAUSE)
 
+    def vacuum(self) -> None:
+        """Write the file anew. `secure_delete` misses the copies left behind when rows move between pages."""
+        with self._connected() as db:
+            db.execute("VACUUM")
+        self.scrub()
+
     def _empty_log(self) -> bool:
         with self._connected() as db:
             busy, frames, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()  # it holds up no writer
