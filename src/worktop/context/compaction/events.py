@@ -12,6 +12,7 @@ from worktop.context.compaction.parts import LONGEST, Part, sentences, whole
 from worktop.context.compaction.results import ID_FIELD, Output
 from worktop.context.history import Answer, Entry, exchange_at, exchanges_before, pair
 from worktop.context.inputs import PlanInput
+from worktop.context.lines import words
 from worktop.context.results.overrides import shaped
 from worktop.context.results.unwrap import unwrapped
 from worktop.formats import Call
@@ -33,6 +34,11 @@ class Speech:
     @cached_property
     def parts(self) -> list[Part]:
         return self.entry.message.derived("parts", self._split)
+
+    @property
+    def words(self) -> list[str]:
+        """Those that it opens with, in order, so that sums over them are the same in every process."""
+        return self.entry.message.derived("words", lambda: sorted(words(self.text[:2000])))
 
     @property
     def text(self) -> str:

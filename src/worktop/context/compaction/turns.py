@@ -62,6 +62,8 @@ def _question(reply: Event | None, request: Speech) -> list[Pick]:
 def _named(reply: Speech, request: Speech) -> list[Pick]:
     """The one item of the reply's lists that the request names by a word and a number, with those under it."""
     named, parts = set(_NUMBERED.findall(request.text[:500].lower())), reply.parts
+    if not named or not any(part.listed for part in parts):
+        return []
     found = [at for at, part in enumerate(parts) if named.intersection(_NUMBERED.findall(part.text[:40].lower()))]
     heads = [at for at in found if parts[at].listed or any(part.parent == at for part in parts)]
     return [(reply, at) for at, part in enumerate(parts) if len(heads) == 1 and heads[0] in (at, part.parent)]

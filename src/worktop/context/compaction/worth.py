@@ -6,6 +6,7 @@ named again, and so are the others of the result that it came from. A file is wo
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 from math import fsum, pow, sqrt
 
@@ -26,7 +27,7 @@ class Worth:
         self._changes, self._activity = _changes(steps), _activity(steps)
         used, self._facts = _facts(events)
         self._attention = _attention([step for step in steps if len(step.parts) > step.results_from], used)
-        self._topic = _topic(events)
+        self._events = events
         self._topical: dict[str, float] = {}
         self._lines: set[str] = set()
 
@@ -71,6 +72,10 @@ class Worth:
         if isinstance(after, Speech) and after.speaker == "user":
             worth += tuning.OFFER * part.tokens * _faded(speech.age, tuning.OFFER_AGE)
         return worth
+
+    @cached_property
+    def _topic(self) -> dict[str, float]:
+        return _topic(self._events)
 
     def _topicality(self, text: str) -> float:
         if text not in self._topical:
@@ -131,7 +136,7 @@ def _attention(steps: Sequence[Step], used: Mapping[str, float]) -> dict[Step, f
 
 def _topic(events: Sequence[Event]) -> dict[str, float]:
     """The words that the user and the model have just used, the latest and the rarest weighing most."""
-    spoken = [(event, words(event.text[:2000])) for event in events[-100:] if isinstance(event, Speech)]
+    spoken = [(event, event.words) for event in events[-100:] if isinstance(event, Speech)]
     uses = Counter(chain(*(said for _, said in spoken)))
     return {
         word: _faded(event.age, tuning.TOPIC_EXCHANGES) / sqrt(uses[word])

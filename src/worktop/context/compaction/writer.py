@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from worktop.context.compaction.events import Event, Speech, Step
@@ -61,7 +61,8 @@ class TimelineWriter:
         self._inputs = inputs
         self._gaps = {gap: [event for event in events if event.at in gap] for gap in gaps}
         self.leaving = [event for inside in self._gaps.values() for event in inside]
-        asked = " ".join(entry.view.text[:200] for entry in inputs.entries[-200:] if entry.from_user)
+        requests = (entry.view.text[:200] for entry in reversed(inputs.entries) if entry.from_user)
+        asked = " ".join(islice(requests, 10))
         self._wording = CHINESE if is_chinese(asked) else ENGLISH
         earlier = [item for item in shown if item.text and not item.refs]
         self._continues = bool(earlier)
