@@ -1,4 +1,4 @@
-"""What a session stores: one record for each call, pin, retraction, summary and step of an agent. This is log format 1.
+"""What a session stores: one record for each call, pin, retraction, summary and step of an agent.
 
 Records are MessagePack arrays, so a field may be added only at the end and with a default.
 """

@@ -1,4 +1,4 @@
-"""A file of format 1 must open whole, and go on from where it stopped, in every later version."""
+"""A file of each released format must open whole, and go on from where it stopped, in every later version."""
 
 import json
 import shutil
@@ -14,27 +14,35 @@ from worktop.log import records
 from worktop.server.hidden_calls import HiddenToolCalls
 from worktop.stores import Key
 
-HELD = json.loads((HERE / "format-1.json").read_text(encoding="utf-8"))
+
+@pytest.fixture(params=["format-1", "format-2"])
+def fixture(request):
+    return HERE / f"{request.param}.db"
+
+
+@pytest.fixture
+def contents(fixture):
+    return json.loads(fixture.with_suffix(".json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def engine(request, workers, new_url):
-    url = f"sqlite:///{shutil.copy(HERE / 'format-1.db', 'old.db')}"
+def engine(request, workers, new_url, fixture):
+    url = f"sqlite:///{shutil.copy(fixture, 'old.db')}"
     if request.param != "sqlite":
         source, url = url, new_url(request.param)
         assert main(["store", "copy", source, url]) == 0
     return workers(url, window=WINDOW, embedder=embed)
 
 
-def test_every_record_is_read(engine):
+def test_every_record_is_read(engine, contents):
     stored = [body for item in engine.store.contents() for body in getattr(item, "records", ())]
-    assert sorted({type(records.decode(body)).__name__ for body in stored}) == HELD["kinds"]
+    assert sorted({type(records.decode(body)).__name__ for body in stored}) == contents["kinds"]
     assert engine.store.increment("limit", {}, 0) == {"calls": 3}
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_session_repeats_what_it_sent_and_goes_on(engine, api):
-    held, owner = HELD[api], {"session": api, "user": "ann", "credential": "key"}
+def test_a_session_repeats_what_it_sent_and_goes_on(engine, contents, api):
+    held, owner = contents[api], {"session": api, "user": "ann", "credential": "key"}
     assert held["export"].items() <= engine.session(**owner).export().items()
     assert identity(history(engine.fit(held["request"], api=api, **owner).request)) == identity(history(held["sent"]))
 
@@ -46,9 +54,9 @@ def test_a_session_repeats_what_it_sent_and_goes_on(engine, api):
     assert "不要红眼航班" in words(fitted.request) and "WITHDRAWN" not in words(fitted.request)
 
 
-def test_an_unnamed_conversation_is_found_with_its_hidden_round(engine):
+def test_an_unnamed_conversation_is_found_with_its_hidden_round(engine, contents):
     talk = Conversation().user("A conversation without a name.").reply("Found it.").user("More.")
-    assert engine.fit(talk.request()).report.session == HELD["unnamed"]
+    assert engine.fit(talk.request()).report.session == contents["unnamed"]
     assert "What recall found." in str(
         HiddenToolCalls(engine).restore(Key("", "", "~"), FORMATS[CHAT], talk.messages).items
     )
