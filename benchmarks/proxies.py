@@ -15,7 +15,8 @@ import psutil
 from common import MODEL
 
 # Their dependencies conflict, so each has an environment of its own.
-PEERS = {"litellm": "litellm[proxy]==1.116.0", "headroom": "headroom-ai[proxy]==0.42.0"}
+# Later LiteLLM releases pin companion packages that could not be installed.
+PEERS = {"litellm": "litellm[proxy]==1.108.36", "headroom": "headroom-ai[proxy]==0.42.0"}
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "worktop-proxies")
 OFFLINE = {
     **dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_OFFLINE", "HEADROOM_OFFLINE", "HEADROOM_BINARIES_OFFLINE"), "1"),
