@@ -63,6 +63,8 @@ class PrefixCache:
 
     def __init__(self, capacity: int) -> None:
         self._blobs = Cache[bytes, Blob](capacity)
+        self._latest: dict[str, bytes] = {}
+        """By name. A new session likely has these too, and comparing is far cheaper than copying and hashing."""
 
     def read(
         self, fmt: Format, request: Mapping[str, Any], system: list[Any], last: RequestConfig | None
@@ -99,6 +101,7 @@ class PrefixCache:
         return prefix._replace(tools=tools)
 
     def _blob(self, name: str, value: Any, last: bytes | None, check: Callable[[Any], None]) -> Blob:
+        last = last or self._latest.get(name)
         if last and (blob := self._blobs.get(last)) and blob.value == value:
             return blob
         copy = plain_copy(value, name)
@@ -107,4 +110,5 @@ class PrefixCache:
         blob = self._blobs.get(key) or Blob(copy, key)
         blob.value = copy  # the latest spelling is the likeliest to come again
         self._blobs.put(key, blob, len(encode(copy)) + BLOB_OVERHEAD)
+        self._latest[name] = key
         return blob
