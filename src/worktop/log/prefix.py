@@ -81,11 +81,9 @@ class PrefixCache:
                 Message.copy_of(fmt, message, f"{fmt.field}[{at}]")
             fmt.system_text(value[1])
 
-        offered = (last.choice.catalogue if last.choice else last.tools) if last else None
-        offered = last.added.given if last and last.added else offered
         return RequestPrefix(
             self._blob("system", [system, prompt], last.system if last else None, check_system),
-            self._blob("tools", request.get("tools") or [], offered, check_tools),
+            self._blob("tools", request.get("tools") or [], last.given_tools if last else None, check_tools),
             self._blob("options", options, last.options if last else None, lambda value: None),
         )
 
